@@ -8,10 +8,21 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_PACKAGES = ("diagnostics", "env", "games", "judges", "learn", "policies", "tables")
+_PACKAGES = (
+    "diagnostics",
+    "env",
+    "games",
+    "incentives",
+    "judges",
+    "learn",
+    "oversight",
+    "policies",
+    "tables",
+)
 _NAMES = {
     "AnswerTable": "tables",
     "InputError": "errors",
+    "SimulationResult": "sweeps",
     "SweepResult": "sweeps",
     "aggregate": "aggregation",
     "diagnose": "diagnostics",
@@ -20,6 +31,8 @@ _NAMES = {
     "load_policy": "serve",
     "load_results": "sweeps",
     "paper_table": "sweeps",
+    "plot": "report",
+    "simulate": "sweeps",
     "sweep": "sweeps",
 }
 __all__ = [*_NAMES, *_PACKAGES]

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxdeleg.env import EnvParams, Feedback, Items, Metrics, Need, View, stream
 from jaxdeleg.judges import SoloJudge
+from jaxdeleg.numerics.multipliers import repriced
 from jaxdeleg.policies.projection import Projection, edges, log_odds_slope
 from jaxdeleg.policies.routers import predicted_accuracy, vote_weight
 from jaxdeleg.policies.routing import Ranking, Router
@@ -158,10 +159,9 @@ class PacingPolicy(OnlineRouter, struct.PyTreeNode):
         return Ranking(merit, jnp.where(view.legal | view.asked[:, 0], merit, 0).max() > 0)
 
     def learn(self, feedback: Feedback) -> Self:
-        change = self.step * (feedback.cost.sum() - self.budget) / self.scale
-        if self.multiplicative:
-            return self.replace(multiplier=self.multiplier * jnp.exp(change))
-        return self.replace(multiplier=jnp.maximum(self.multiplier + change, 0))
+        overspend = (feedback.cost.sum() - self.budget) / self.scale
+        price = repriced(self.multiplier, overspend, self.step, multiplicative=self.multiplicative)
+        return self.replace(multiplier=price)
 
 
 @dataclass(frozen=True)

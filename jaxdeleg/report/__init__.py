@@ -2,5 +2,6 @@
 
 from jaxdeleg.report.folder import write
 from jaxdeleg.report.page import render
+from jaxdeleg.report.simulations import plot
 
-__all__ = ["render", "write"]
+__all__ = ["plot", "render", "write"]

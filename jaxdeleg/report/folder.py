@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from jaxdeleg.report import plots, tables
+from jaxdeleg.report import plots, style, tables
 from jaxdeleg.report.page import render
 from jaxdeleg.serve import save_policy
 from jaxdeleg.sweeps import Savings, SweepResult
@@ -35,7 +35,7 @@ def write(
         save_policy(savings, folder / "policy")
     summary = result.summary()
     frontier = plots.frontier(result.table, summary, savings)
-    (folder / "frontier.png").write_bytes(plots.image(frontier, "png"))
+    (folder / "frontier.png").write_bytes(style.image(frontier, "png"))
     page = render(result, savings, summary, frontier)
     (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
     return sorted(each.name + "/" * each.is_dir() for each in folder.iterdir())

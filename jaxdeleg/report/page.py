@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from jaxdeleg.diagnostics import Diagnosis, diagnose
-from jaxdeleg.report import paths, plots, tables
+from jaxdeleg.report import paths, plots, style, tables
 from jaxdeleg.sweeps import Savings, SweepResult
 from jaxdeleg.sweeps.wording import amount, counted_points, percent, points
 
@@ -121,4 +121,4 @@ def _worth(pool: Diagnosis) -> tables.Grid:
 
 
 def _url(figure: Figure) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(plots.image(figure, "svg")).decode()
+    return "data:image/svg+xml;base64," + base64.b64encode(style.image(figure, "svg")).decode()

@@ -1,64 +1,23 @@
-"""The figures, drawn without pyplot so that no global state or window is touched."""
+"""A sweep's figures."""
 
-import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxdeleg.report.style import COLOURS, GREY, INK, MARKERS, short, styled
 from jaxdeleg.sweeps import Savings, SweepResult
 from jaxdeleg.sweeps.wording import amount
 from jaxdeleg.tables import AnswerTable
 
-INK, GREY = "#1c2430", "#8a93a0"
-COLOURS = ("#1f63d6", "#d9730d", "#0f9273", "#a04fc4", "#c9405a", "#6b7a16", "#1899b8")
-MARKERS = "os^Dv<>"
 MOST_CURVES = 6
 MOST_LABELS = 12
-STYLE = {
-    "text.parse_math": False,
-    "text.usetex": False,
-    "font.size": 9.5,
-    "text.color": INK,
-    "axes.labelcolor": INK,
-    "axes.edgecolor": "#c9ced6",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#edeff3",
-    "xtick.color": "#5b6675",
-    "ytick.color": "#5b6675",
-    "xtick.major.size": 0,
-    "ytick.major.size": 0,
-    "legend.frameon": False,
-    "svg.hashsalt": "jaxdeleg",
-}
 
 
-@contextmanager
-def _styled() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
-
-
-@_styled()
-def image(figure: Figure, format: Literal["png", "svg"]) -> bytes:
-    """Returns the bytes of a figure's file."""
-    file = io.BytesIO()
-    figure.savefig(file, format=format, dpi=160, metadata={"Date": None})
-    return file.getvalue()
-
-
-@_styled()
+@styled()
 def frontier(table: AnswerTable, summary: pd.DataFrame, savings: Savings) -> Figure:
     """Accuracy against cost on test items, with intervals, beside each agent alone."""
     figure = Figure(figsize=(9, 4.8))
@@ -78,13 +37,13 @@ def frontier(table: AnswerTable, summary: pd.DataFrame, savings: Savings) -> Fig
         line = axes.plot(
             rows.cost, rows.accuracy, marker, c=colour, zorder=3 + (not index), **style
         )
-        legend.append((line[0], _short(name, 18) + "\n(online)" * bool(rows.online.any())))
+        legend.append((line[0], short(name, 18) + "\n(online)" * bool(rows.online.any())))
 
     base = savings.baseline_cost, savings.baseline_accuracy
     axes.axhline(base[1], color=INK, lw=0.7, ls=(0, (4, 4)), alpha=0.6)
     ring = axes.plot(*base, "o", ms=13, mfc="none", mec=INK, mew=1.3, zorder=5)
     star = axes.plot(savings.cost, savings.accuracy, "*", ms=16, c="#ffd23f", mec=INK, zorder=6)
-    legend += [(star[0], "recommendation"), (ring[0], f"baseline:\n{_short(savings.baseline, 18)}")]
+    legend += [(star[0], "recommendation"), (ring[0], f"baseline:\n{short(savings.baseline, 18)}")]
     if savings.budget is not None:
         legend.append((axes.axvline(savings.budget, color=INK, lw=1, ls=":"), "budget"))
 
@@ -152,7 +111,7 @@ def _name_agents(axes: Axes, agents: pd.DataFrame, summary: pd.DataFrame) -> Non
     markers = np.vstack([places, to_axes(summary[["cost", "accuracy"]].to_numpy())])
     taken = [(x - 0.004, x + 0.004, y) for x, y in markers]
     for name, (x, y) in zip(agents.index[:MOST_LABELS], places, strict=False):
-        text = _short(name)
+        text = short(name)
         width = 0.0105 * len(text)
         for left, align in ((x + 0.015, "left"), (x - 0.015 - width, "right")):
             if 0 < left < 1 - width and not any(
@@ -165,12 +124,7 @@ def _name_agents(axes: Axes, agents: pd.DataFrame, summary: pd.DataFrame) -> Non
                 break
 
 
-def _short(name: object, most: int = 28) -> str:
-    text = "".join(each if each.isprintable() else " " for each in str(name))
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
-@_styled()
+@styled()
 def calibration(bins: pd.DataFrame) -> Figure:
     """How often the recommendation is right, against the probability that it states."""
     figure, axes = _small_figure()
@@ -186,7 +140,7 @@ def calibration(bins: pd.DataFrame) -> Figure:
     return figure
 
 
-@_styled()
+@styled()
 def learning_curves(result: SweepResult, policy: str) -> Figure:
     """Validation utility during training: the mean over seeds, and the middle 80% of them."""
     figure, axes = _small_figure()

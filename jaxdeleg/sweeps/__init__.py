@@ -6,15 +6,19 @@ from jaxdeleg.sweeps.files import load_results
 from jaxdeleg.sweeps.result import SweepResult
 from jaxdeleg.sweeps.run import sweep
 from jaxdeleg.sweeps.savings import Savings
+from jaxdeleg.sweeps.simulation import simulate
+from jaxdeleg.sweeps.simulation_result import SimulationResult
 from jaxdeleg.sweeps.statistics import Interval, interval
 
 __all__ = [
     "Choice",
     "Interval",
     "Savings",
+    "SimulationResult",
     "SweepResult",
     "interval",
     "load_results",
     "paper_table",
+    "simulate",
     "sweep",
 ]

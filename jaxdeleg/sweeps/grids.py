@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from numbers import Real
@@ -17,7 +17,7 @@ from jaxdeleg.env import Learner
 from jaxdeleg.errors import InputError
 from jaxdeleg.sweeps.choice import rewards
 from jaxdeleg.sweeps.plugins import Given, blamed_on
-from jaxdeleg.sweeps.trial import Trial
+from jaxdeleg.sweeps.trial import Trial, trial
 from jaxdeleg.tables.wording import listed, quoted
 
 MAX_POINTS = 1000
@@ -33,12 +33,17 @@ class Job:
     Attributes:
         learner: With the static settings in place.
         traced: Each other setting's value at each point.
+        trial: Runs one seed, given the learner, what all seeds share, the cost weights, the split
+            and the seed.
+        cpu_chunk: More seeds than this at once outgrow a core's cache and gain nothing.
     """
 
     name: str
-    learner: Learner
+    learner: Any
     points: tuple[Point, ...] = ({},)
     traced: Mapping[str, np.ndarray] = field(default_factory=dict)
+    trial: Callable[..., Any] = trial
+    cpu_chunk: int = 5
 
 
 @dataclass(frozen=True, eq=False)

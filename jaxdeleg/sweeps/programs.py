@@ -3,7 +3,7 @@
 import gc
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,19 +14,15 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxdeleg.env import Items, Learner
 from jaxdeleg.errors import InputError
 from jaxdeleg.sweeps.checkpoint import Chunk, Ledger
 from jaxdeleg.sweeps.grids import Job, with_settings
 from jaxdeleg.sweeps.plugins import blamed_on
-from jaxdeleg.sweeps.trial import Trial, trial
 from jaxdeleg.tables.splits import Split
 from jaxdeleg.tables.wording import quoted
 
-CPU_CHUNK = 5
-"""More seeds than this in one program outgrow a core's cache and gain nothing."""
-CELLS_IN_MEMORY = 40_000_000
-"""The seeds that run at one time in one memory hold about this many table cells in all."""
+BYTES_IN_MEMORY = 520_000_000
+"""The seeds that run at one time in one memory hold about this much of the table in all."""
 PROGRAMS_AT_ONCE = 12
 """So many are compiled ahead, and so many kept for later sweeps. On a CPU each takes up to 2,000
 memory maps, and Linux ends a process that has 65,530."""
@@ -52,55 +48,42 @@ class Timing:
         return Timing(self.compile + other.compile, self.run + other.run)
 
 
-def run_trials(
-    learners: Mapping[str, Learner],
-    items: Items,
-    cost_weights: np.ndarray,
-    splits: Split,
-    seeds: np.ndarray,
-    progress: Progress,
-) -> tuple[dict[str, Trial], dict[str, Timing]]:
-    """Returns each learner's trials, as NumPy arrays with a leading axis of seeds.
-
-    All the work is done in this process, and nothing is saved.
-    """
-    jobs = [Job(name, learner) for name, learner in learners.items()]
-    trials, timings = run_jobs(jobs, items, cost_weights, splits, seeds, progress, Ledger())
-    return {name: each for name, (each,) in trials.items()}, timings
-
-
 def run_jobs(
     jobs: Sequence[Job],
-    items: Items,
-    cost_weights: np.ndarray,
+    shared: Any,
+    cost_weights: Sequence[float],
     splits: Split,
-    seeds: np.ndarray,
-    progress: Progress,
+    seeds: Sequence[int],
     ledger: Ledger,
-) -> tuple[dict[str, list[Trial]], dict[str, Timing]]:
+    progress: Progress | None = None,
+) -> tuple[dict[str, list[Any]], dict[str, Timing]]:
     """Returns each policy's trials at each point of its grid.
 
     A job's rows are its points by the seeds. Those that the ledger lacks are dealt out to the
     processes, and each process cuts its own into chunks, which its devices share.
+
+    Args:
+        shared: The arrays that every seed reads, such as the table's items.
     """
     hosts, chunks = ledger.hosts, list(ledger.saved())
     sizes = [len(job.points) * len(seeds) for job in jobs]
     devices = tuple(jax.local_devices()[: -(-max(sizes) // hosts.count)])
     if len(devices) > 1:
-        items = jax.device_put(items, NamedSharding(Mesh(devices, "row"), PartitionSpec()))
-    cells = items.answer.size + (0 if items.features is None else items.features.size // 2)
-    threads, most = _capacity(cells, len(devices))
+        shared = jax.device_put(shared, NamedSharding(Mesh(devices, "row"), PartitionSpec()))
+    threads, most = _capacity(shared, len(devices))
+    weights = np.array(cost_weights, jax.dtypes.canonicalize_dtype(float))
+    seed_values = np.array(seeds, np.uint32)
 
     def arguments(job: Job, rows: np.ndarray, size: int) -> tuple[Any, ...]:
         point, seed = np.divmod(np.resize(rows, size), len(seeds))  # Repeats fill a short chunk.
         traced = {setting: values[point] for setting, values in job.traced.items()}
-        return items, cost_weights, Split(*(part[seed] for part in splits)), seeds[seed], traced
+        return shared, weights, Split(*(part[seed] for part in splits)), seed_values[seed], traced
 
-    def build(job: Job, size: int, runs: int, shapes: Future[Trial]) -> tuple[Any, float]:
+    def build(job: Job, size: int, runs: int, shapes: Future[Any]) -> tuple[Any, float]:
         start = time.perf_counter()
         with blamed_on(job.name):
             example = arguments(job, np.arange(1), size)
-            traced = _program(job.learner, devices, example).trace(*example)
+            traced = _program(job, devices, example).trace(*example)
             shapes.set_result(_checked(traced.out_info))
             # A reference for each chunk, so that the last one to run frees the program.
             executables = [traced.lower().compile()] * runs if runs else []
@@ -114,20 +97,24 @@ def run_jobs(
         return Chunk(index, rows, time.perf_counter() - start, leaves)
 
     def report(name: str) -> None:
+        if progress is None:
+            return
         rows = np.concatenate([left[index] for index, job in enumerate(jobs) if job.name == name])
         progress(name, int(np.count_nonzero(~rows)) * len(seeds) // len(rows), len(seeds))
 
     left = [np.ones(size, bool) for size in sizes]
     for chunk in chunks:
         left[chunk.job][chunk.rows] = False
-    trials: dict[str, list[Trial]] = {job.name: [] for job in jobs}
-    shapes: list[Future[Trial]] = [Future() for _ in jobs]
+    trials: dict[str, list[Any]] = {job.name: [] for job in jobs}
+    shapes: list[Future[Any]] = [Future() for _ in jobs]
     with _rare_collections(), _threads(threads) as submit:
         programs, running = [], []
         for first in range(0, len(jobs), PROGRAMS_AT_ONCE):
             work = []
             for index, job in enumerate(jobs[first : first + PROGRAMS_AT_ONCE], first):
-                size = _chunk_size(-(-sizes[index] // hosts.count), len(devices), threads, most)
+                size = _chunk_size(
+                    job, -(-sizes[index] // hosts.count), len(devices), threads, most
+                )
                 own = np.flatnonzero(left[index])[(hosts.rank + index) % hosts.count :: hosts.count]
                 starts = range(0, len(own), size)
                 programs.append(submit(build, job, size, len(starts), shapes[index]))
@@ -153,15 +140,13 @@ def run_jobs(
     return trials, timings
 
 
-def _checked(shapes: Trial) -> Trial:
-    if not isinstance(shapes.metrics, Mapping):
-        raise InputError("fit must return a policy and a dict of metrics, which may be empty")
+def _checked(shapes: Any) -> Any:
     if any(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in jax.tree.leaves(shapes)):
         raise InputError("a fitted policy cannot hold a random key; use the key that act is given")
     return shapes
 
 
-def _joined(job: Job, chunks: Sequence[Chunk], shapes: Trial) -> list[Trial]:
+def _joined(job: Job, chunks: Sequence[Chunk], shapes: Any) -> list[Any]:
     """Puts a job's chunks in order, and returns a trial for each point."""
     wanted, structure = jax.tree.flatten(shapes)
     form = [(leaf.shape[1:], leaf.dtype.itemsize) for leaf in wanted]
@@ -198,36 +183,37 @@ def _rare_collections() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-def _capacity(cells: int, devices: int) -> tuple[int, int]:
-    """Returns the number of threads, and the most rows that one device takes of a chunk."""
-    at_once = max(CELLS_IN_MEMORY // cells, 1)
+def _capacity(shared: Any, devices: int) -> tuple[int, int]:
+    """Returns the number of threads, and the most rows that one device has the memory for."""
+    size = sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(shared))
+    at_once = max(BYTES_IN_MEMORY // max(size, 1), 1)
     if jax.default_backend() != "cpu":
         return 2, at_once
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = min(cores or 1, max(at_once // devices, 2))
-    return threads, min(CPU_CHUNK, max(at_once // (threads * devices), 1))
+    return threads, max(at_once // (threads * devices), 1)
 
 
-def _chunk_size(rows: int, devices: int, threads: int, most: int) -> int:
+def _chunk_size(job: Job, rows: int, devices: int, threads: int, most: int) -> int:
     """Returns a multiple of the devices that cuts the rows into equal chunks, with few to spare."""
     each = -(-rows // devices)
     if jax.default_backend() == "cpu":
-        most = min(most, -(-each // threads))
+        most = min(most, job.cpu_chunk, -(-each // threads))
     return devices * -(-each // -(-each // most))
 
 
-def _program(learner: Any, devices: tuple[Any, ...], example: Any) -> Any:
+def _program(job: Job, devices: tuple[Any, ...], example: Any) -> Any:
     """Reuses an earlier sweep's program, unless the learner could have changed since."""
-    if type(learner).__hash__ is not object.__hash__:
+    if type(job.learner).__hash__ is not object.__hash__:
         with suppress(TypeError):  # It cannot be hashed.
             leaves, structure = jax.tree.flatten(example)
-            return _kept_program(learner, devices, structure, *map(np.shape, leaves))
-    return _new_program(learner, devices)
+            return _kept_program(job.trial, job.learner, devices, structure, *map(np.shape, leaves))
+    return _new_program(job.trial, job.learner, devices)
 
 
-def _new_program(learner: Learner, devices: tuple[Any, ...]) -> Any:
-    def one_row(items: Items, weights: Any, split: Split, seed: Any, traced: Any) -> Trial:
-        return trial(with_settings(learner, traced), items, weights, split, seed)
+def _new_program(trial: Callable[..., Any], learner: Any, devices: tuple[Any, ...]) -> Any:
+    def one_row(shared: Any, weights: Any, split: Split, seed: Any, traced: Any) -> Any:
+        return trial(with_settings(learner, traced), shared, weights, split, seed)
 
     program = jax.vmap(one_row, in_axes=(None, None, 0, 0, 0))
     if len(devices) > 1:
@@ -243,9 +229,9 @@ def _new_program(learner: Learner, devices: tuple[Any, ...]) -> Any:
 
 
 @lru_cache(PROGRAMS_AT_ONCE)
-def _kept_program(learner: Learner, devices: tuple[Any, ...], *shapes: Any) -> Any:
+def _kept_program(trial: Any, learner: Any, devices: tuple[Any, ...], *shapes: Any) -> Any:
     """Is keyed by shapes too, as one `jit` would keep its code for every shape that it has seen."""
-    return _new_program(learner, devices)
+    return _new_program(trial, learner, devices)
 
 
 @cache

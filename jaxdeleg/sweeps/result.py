@@ -15,16 +15,16 @@ from jaxtyping import Float
 from jaxdeleg.env import Policy
 from jaxdeleg.errors import InputError
 from jaxdeleg.sweeps import curves
+from jaxdeleg.sweeps.axes import position
 from jaxdeleg.sweeps.choice import Candidate, Choice, rewards
 from jaxdeleg.sweeps.files import save_results
 from jaxdeleg.sweeps.grids import Tuning, label
 from jaxdeleg.sweeps.programs import Timing
 from jaxdeleg.sweeps.savings import Savings, savings
-from jaxdeleg.sweeps.statistics import Interval, interval
+from jaxdeleg.sweeps.statistics import Interval, columns, split_interval
 from jaxdeleg.sweeps.trial import Trial
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.splits import Split
-from jaxdeleg.tables.wording import listed, quoted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,15 +60,13 @@ class SweepResult:
         )
         frames = {}
         for name, trial in self.trials.items():
-            columns = {
+            means = {
                 "accuracy": trial.test.score.mean(-1, dtype=float),
                 "cost": trial.test.cost.mean(-1, dtype=float),
                 "asks": trial.test.asks_by_agent.sum(-1, dtype=float),
                 "utility": self.utility(name).mean(-1, dtype=float),
             }
-            frames[name] = pd.DataFrame(
-                {key: each.T.ravel() for key, each in columns.items()}, index
-            )
+            frames[name] = pd.DataFrame({key: each.T.ravel() for key, each in means.items()}, index)
         return pd.concat(frames, names=["policy"]).reset_index()
 
     def summary(self, versus: str | None = None) -> pd.DataFrame:
@@ -91,12 +89,12 @@ class SweepResult:
                 fallback = trial.metrics.get("fallback")
                 rows.append(
                     {"policy": name, "cost_weight": cost_weight}
-                    | _columns("accuracy", self.interval(score), 0, 1)
-                    | _columns("cost", self.interval(cost, span=float(cost.mean())), 0)
+                    | columns("accuracy", self.interval(score), 0, 1)
+                    | columns("cost", self.interval(cost, span=float(cost.mean())), 0)
                     | {"asks": float(test.asks_by_agent[:, index].sum(-1).mean())}
                     | ({} if test.latency is None else {"latency": test.latency[:, index].mean()})
-                    | _columns("utility", self.interval(utility[:, index]))
-                    | _columns("gain", self.interval(gain, span=float(name != versus)))
+                    | columns("utility", self.interval(utility[:, index]))
+                    | columns("gain", self.interval(gain, span=float(name != versus)))
                     | {"versus": versus, "online": trial.online}
                     | {"fallback": np.nan if fallback is None else fallback[:, index].mean()}
                 )
@@ -165,9 +163,7 @@ class SweepResult:
         self, values: Float[np.ndarray | jax.Array, "seed item"], span: float = 1.0
     ) -> Interval:
         """Returns the mean of values on this sweep's test items, with its 95% interval."""
-        rest = self.splits.train.shape[1] + self.splits.validation.shape[1]
-        ids = self.table.family[self.splits.test]
-        return interval(np.asarray(values), ids, axes=("seed", "item"), rest=rest, span=span)
+        return split_interval(np.asarray(values), self.table, self.splits, span)
 
     def policy(self, name: str, cost_weight: float, seed: int | None = None) -> Policy:
         """Returns a fitted policy, for `rollout`; by default that of the first seed."""
@@ -176,13 +172,13 @@ class SweepResult:
 
     def choice(self, name: str, cost_weight: float, seed: int | None = None) -> Choice:
         """Returns the same policy with its agents, classes and prices, for `save_policy`."""
-        row = 0 if seed is None else _position("seed", seed, self.seeds)
-        column = _position("cost weight", cost_weight, self.cost_weights)
+        row = 0 if seed is None else position("seed", seed, self.seeds)
+        column = position("cost weight", cost_weight, self.cost_weights)
         candidate = Candidate.swept(name, cost_weight, self._trial(name), column)
         return Choice(((candidate, 1.0),), self.seeds[row], row, self.table, self.splits.train[row])
 
     def _trial(self, name: str) -> Any:
-        _position("policy", name, tuple(self.trials))
+        position("policy", name, tuple(self.trials))
         return self.trials[name]
 
     def __repr__(self) -> str:
@@ -190,19 +186,3 @@ class SweepResult:
             f"SweepResult({self.table.name!r}, policies={list(self.trials)}, "
             f"cost_weights={list(self.cost_weights)}, seeds={len(self.seeds)})"
         )
-
-
-def _position(noun: str, value: object, values: tuple[object, ...]) -> int:
-    if value not in values:
-        raise InputError(f"the sweep has no {noun} {quoted(value)}; it has {listed(values)}")
-    return values.index(value)
-
-
-def _columns(
-    name: str, found: Interval, least: float = -np.inf, most: float = np.inf
-) -> dict[str, Any]:
-    return {
-        name: found.mean,
-        f"{name}_low": max(found.low, least),
-        f"{name}_high": min(found.high, most),
-    }

@@ -1,9 +1,7 @@
 """`sweep`: policies by cost weights by seeds, on paired splits of one table."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxdeleg.env import Items
-from jaxdeleg.errors import InputError
 from jaxdeleg.policies import Shortlisted
 from jaxdeleg.sweeps import record
+from jaxdeleg.sweeps.axes import checked_seeds, checked_weights, splits_of
 from jaxdeleg.sweeps.checkpoint import Ledger
 from jaxdeleg.sweeps.grids import Tuning, grids_by_policy, jobs_of, label, tune
 from jaxdeleg.sweeps.hosts import Hosts
@@ -22,12 +20,9 @@ from jaxdeleg.sweeps.programs import Progress, run_jobs
 from jaxdeleg.sweeps.result import SweepResult
 from jaxdeleg.sweeps.trial import Trial
 from jaxdeleg.tables import AnswerTable
-from jaxdeleg.tables.splits import Split, split
 from jaxdeleg.tables.wording import counted
 
 COST_WEIGHTS = (0.02, 0.1, 0.3)
-MAX_SEEDS = 10_000
-MAX_COST_WEIGHTS = 100
 
 
 def sweep(
@@ -63,10 +58,8 @@ def sweep(
         InputError: If a setting is out of range, the table does not support the sweep, a policy
             fails, or the checkpoint is that of another sweep.
     """
-    if not isinstance(table, AnswerTable):
-        raise InputError(f"sweep takes a table from jaxdeleg.load, not a {type(table).__name__}")
-    weights, seeds = _checked_weights(cost_weights), _checked_seeds(seeds)
-    splits = Split(*map(np.stack, zip(*(split(table, seed) for seed in seeds), strict=True)))
+    weights, seeds = checked_weights(cost_weights), checked_seeds(seeds)
+    splits = splits_of(table, seeds)
     items = Items.of(table)
     learners, left_out = gather_learners(policies, items.schema)
     grids = grids_by_policy(grid or {}, learners)
@@ -83,15 +76,7 @@ def sweep(
     if ledger != Ledger():
         software = {name: environment[name] for name in ("jaxdeleg", "jax", "precision")}
         ledger.open({"table": {"hash": record.table_hash(table)}, **settings, **software})
-    by_point, timings = run_jobs(
-        jobs,
-        items,
-        np.array(weights, items.cost.dtype),
-        splits,
-        np.array(seeds, np.uint32),
-        progress or (lambda *_: None),
-        ledger,
-    )
+    by_point, timings = run_jobs(jobs, items, weights, splits, seeds, ledger, progress)
     trials = {name: each[0] for name, each in by_point.items()}
     notes, tuning = list(_notes(table, trials)), {}
     for name in grids:
@@ -100,27 +85,6 @@ def sweep(
         notes.append(_chosen(name, tuning[name]))
     found = trials, left_out, tuple(notes), timings, environment, settings, tuning
     return SweepResult(table, weights, seeds, splits, *found)
-
-
-def _checked_weights(cost_weights: Iterable[float]) -> tuple[float, ...]:
-    weights = tuple(dict.fromkeys(map(float, cost_weights)))
-    if not 1 <= len(weights) <= MAX_COST_WEIGHTS:
-        raise InputError(f"a sweep takes 1 to {MAX_COST_WEIGHTS} cost weights, not {len(weights)}")
-    for weight in weights:
-        if not (math.isfinite(weight) and weight >= 0):
-            raise InputError(f"a cost weight must be a finite number, 0 or more, not {weight}")
-    return weights
-
-
-def _checked_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
-    chosen = tuple(dict.fromkeys(seeds)) if isinstance(seeds, Iterable) else None
-    count = seeds if chosen is None else len(chosen)
-    if not (isinstance(count, Integral) and 1 <= int(count) <= MAX_SEEDS):
-        raise InputError(f"a sweep takes 1 to {MAX_SEEDS:,} seeds, not {count}")
-    for seed in chosen or ():
-        if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
-            raise InputError(f"a seed must be a whole number from 0 to 2**32 - 1, not {seed}")
-    return tuple(map(int, chosen or range(int(count))))
 
 
 def _notes(table: AnswerTable, trials: Mapping[str, Trial]) -> Iterable[str]:

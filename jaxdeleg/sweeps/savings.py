@@ -15,9 +15,11 @@ from jaxtyping import Float
 from jaxdeleg.env import Items
 from jaxdeleg.errors import InputError
 from jaxdeleg.sweeps.anchors import ANCHORS, BASELINE, CHEAPEST, NOBODY, Anchors
+from jaxdeleg.sweeps.checkpoint import Ledger
 from jaxdeleg.sweeps.choice import Candidate, Choice
+from jaxdeleg.sweeps.grids import Job
 from jaxdeleg.sweeps.groups import by_group
-from jaxdeleg.sweeps.programs import run_trials
+from jaxdeleg.sweeps.programs import run_jobs
 from jaxdeleg.sweeps.recommend import best_within, cheapest_equal
 from jaxdeleg.sweeps.statistics import Interval
 from jaxdeleg.sweeps.trial import Outcomes, Trial
@@ -152,13 +154,11 @@ def savings(
     result: "SweepResult", baseline: str | None, margin: float, budget: float | None
 ) -> Savings:
     """Plays the anchors on the sweep's splits, then recommends and checks."""
-    learners = {"anchors": Anchors(check_goal(result.table, baseline, margin, budget))}
-    items, seeds = Items.of(result.table), np.array(result.seeds, np.uint32)
-    weights = np.zeros(len(ANCHORS), items.cost.dtype)
-    trials, _ = run_trials(learners, items, weights, result.splits, seeds, lambda *_: None)
-    return compare(
-        result, trials["anchors"], float(margin), None if budget is None else float(budget)
-    )
+    job = Job("anchors", Anchors(check_goal(result.table, baseline, margin, budget)))
+    items, weights = Items.of(result.table), [0.0] * len(ANCHORS)
+    trials, _ = run_jobs([job], items, weights, result.splits, result.seeds, Ledger())
+    (anchors,) = trials[job.name]
+    return compare(result, anchors, float(margin), None if budget is None else float(budget))
 
 
 def compare(result: "SweepResult", anchors: Trial, margin: float, budget: float | None) -> Savings:

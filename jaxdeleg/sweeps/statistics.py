@@ -7,6 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import stdtrit
 
+from jaxdeleg.tables import AnswerTable
+from jaxdeleg.tables.splits import Split
+
 LEVEL = 0.95
 
 
@@ -25,7 +28,7 @@ class Interval:
     high: float
     seeds: int
     items: int
-    varied: Literal["seeds and items", "items"]
+    varied: Literal["seeds and items", "items", "seeds"]
 
 
 def interval(
@@ -70,3 +73,37 @@ def interval(
     mean = float(means.mean())
     varied: Literal["seeds and items", "items"] = "seeds and items" if seeds > 1 else "items"
     return Interval(mean, mean - half, mean + half, seeds, items, varied)
+
+
+def split_interval(
+    values: Float[np.ndarray, "seed item"], table: AnswerTable, splits: Split, span: float = 1.0
+) -> Interval:
+    """Returns the `interval` of values on the test items of each seed's split."""
+    rest = splits.train.shape[1] + splits.validation.shape[1]
+    return interval(values, table.family[splits.test], axes=("seed", "item"), rest=rest, span=span)
+
+
+def seed_interval(
+    values: Float[np.ndarray, "seed *rest"], overlap: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the means over seeds and half the width of their t intervals; NaN for one seed.
+
+    Args:
+        overlap: Test items over the rest, if the seeds are splits of one table.
+    """
+    seeds, mean = len(values), values.mean(0, dtype=float)
+    if seeds == 1:
+        return mean, np.full_like(mean, np.nan)
+    variance = values.var(0, ddof=1, dtype=float) * (1 / seeds + overlap)
+    return mean, stdtrit(seeds - 1, (1 + LEVEL) / 2) * np.sqrt(variance)
+
+
+def columns(
+    name: str, found: Interval, least: float = -np.inf, most: float = np.inf
+) -> dict[str, float]:
+    """Returns an interval as three columns of a summary, kept within what is possible."""
+    return {
+        name: found.mean,
+        f"{name}_low": max(found.low, least),
+        f"{name}_high": min(found.high, most),
+    }

@@ -1,5 +1,6 @@
 """One seed of a sweep: fit a learner at every cost weight, and play it on held-out items."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdeleg.env import EnvParams, Episode, Items, Learner, Metrics, Policy, evaluate, stream
+from jaxdeleg.errors import InputError
 from jaxdeleg.tables.splits import Split
 
 
@@ -56,6 +58,8 @@ def trial(
     policies, metrics = fit_weights(
         learner, train, items[split.validation], params, cost_weights, fit_key
     )
+    if not isinstance(metrics, Mapping):
+        raise InputError("fit must return a policy and a dict of metrics, which may be empty")
     held_out = items[jnp.concatenate([split.validation, split.test])]
     parts = slice(len(split.validation)), slice(len(split.validation), None)
 

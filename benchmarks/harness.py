@@ -1,0 +1,106 @@
+"""What a benchmark case is, and how one is timed."""
+
+import resource
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+CASES = {}
+REPEAT_FOR = 0.5
+"""A call is repeated for about this many seconds, and its best time counts."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """One job, done by jaxdeleg and by a peer. Making the inputs is not timed.
+
+    Attributes:
+        ours: Does the job and returns its result. The first call compiles.
+        peer: Does the same. None if nothing else does this job.
+        agree: Given both results, raises `AssertionError` unless they show the same work.
+        peer_share: The share of the job that a slow peer does. Its time is scaled up.
+    """
+
+    ours: Callable[[], Any]
+    peer: Callable[[], Any] | None = None
+    agree: Callable[[Any, Any], None] | None = None
+    peer_share: float = 1.0
+
+
+@dataclass(frozen=True)
+class Case:
+    """A row of the table for each size. `work` maps the data folder and a size to `Work`."""
+
+    feature: str
+    interface: str
+    peer: str
+    sizes: dict[str, Any]
+    work: Callable[..., Work]
+
+
+def case(feature, sizes, *, peer="", interface="library"):
+    """Registers a function of the data folder and a size. `sizes` maps labels to sizes."""
+
+    def register(work):
+        CASES[f"{feature}, {interface}"] = Case(feature, interface, peer, sizes, work)
+        return work
+
+    return register
+
+
+def simulation(model, one_seed, figure, table=None, *, seeds=20, peer_seeds=2, tolerance):
+    """Returns the work of `simulate`, against a plain NumPy loop over seeds.
+
+    Args:
+        one_seed: The same simulation in NumPy, from a random generator to the figure.
+        figure: The name of a figure whose means must agree, to within `tolerance` of the larger.
+    """
+    import jaxdeleg as jd
+
+    def agree(result, values):
+        own, other = result.results()[figure].mean(), np.mean(values)
+        assert abs(own - other) <= tolerance * max(abs(own), abs(other)), (figure, own, other)
+
+    return Work(
+        lambda: jd.simulate(model, table, seeds=seeds),
+        lambda: [one_seed(np.random.default_rng(seed)) for seed in range(peer_seeds)],
+        agree,
+        peer_seeds / seeds,
+    )
+
+
+def measure(case, data):
+    """Yields a row for each size. Peers run last, so that the peak memory is jaxdeleg's alone."""
+    done = []
+    for label, size in case.sizes.items():
+        work = case.work(data, size)
+        result, first = timed(work.ours)
+        run = best_time(work.ours)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        row = {"size": label, "compile": max(first - run, 0), "run": run, "peak": peak}
+        done.append((work, result, row))
+    for work, result, row in done:
+        if work.peer is not None:
+            other, first = timed(work.peer)
+            work.agree(result, other)
+            row["peer"] = min(first, best_time(work.peer)) / work.peer_share
+        yield row
+
+
+def timed(function):
+    """Returns a call's result, once it is ready, and its seconds."""
+    import jax
+
+    start = time.perf_counter()
+    result = jax.block_until_ready(function())
+    return result, time.perf_counter() - start
+
+
+def best_time(function):
+    times = [timed(function)[1]]
+    while sum(times) < REPEAT_FOR:
+        times.append(timed(function)[1])
+    return min(times)

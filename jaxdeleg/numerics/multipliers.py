@@ -1,0 +1,18 @@
+"""The price on a budget, which rises while spending runs over and falls while it runs under."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+
+def repriced(
+    multiplier: ArrayLike,
+    overspend: ArrayLike,
+    step: ArrayLike,
+    *,
+    multiplicative: bool = False,
+    cap: ArrayLike | None = None,
+) -> Array:
+    """Returns the multiplier after one step of dual ascent, from 0 up to `cap`."""
+    change = jnp.multiply(step, overspend)
+    moved = multiplier * jnp.exp(change) if multiplicative else multiplier + change
+    return jnp.clip(moved, 0, cap)
