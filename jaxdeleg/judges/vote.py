@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdeleg.judges.confidence import ConfidenceScale
 from jaxdeleg.judges.evidence import ANY_AGENT, Belief, Evidence, Verdict
+from jaxdeleg.numerics.arrays import stored
 from jaxdeleg.numerics.descent import minimise
 from jaxdeleg.tables.arrays import Items, Schema
 from jaxdeleg.tables.table import NO_ANSWER
@@ -109,7 +110,9 @@ class VoteModel(nn.Module):
 
 def _only_possible(logits: Array, votes: Array, num_classes: int) -> Array:
     """Rules out the options that are neither a class nor anybody's answer."""
-    return jnp.where(votes.any(1) | (jnp.arange(len(votes)) < num_classes), logits, IMPOSSIBLE)
+    return jnp.where(
+        (votes.sum(1) > 0) | (jnp.arange(len(votes)) < num_classes), logits, IMPOSSIBLE
+    )
 
 
 def _one_hot(count: Array) -> Array:
@@ -166,7 +169,7 @@ class VoteJudge(struct.PyTreeNode):
                 cells = jnp.maximum(asked.sum((1, 2)), 1)
                 share = (0.1 + draws[:, 1]) * jnp.minimum(max_asks / cells, 1)
                 asked &= (draws[:, 2:] < share[:, None]).reshape(asked.shape)
-            return batch, asked
+            return batch, stored(asked)
 
         def loss(weights: Any, batch: tuple[Items, Array]) -> Array:
             surprise = jax.vmap(judge.replace(weights=weights).surprise)(*batch)
@@ -196,12 +199,12 @@ class VoteJudge(struct.PyTreeNode):
 
     def inputs(self, evidence: Evidence) -> tuple[Array, Array | None, Array, Array | None]:
         """Returns the arguments of `VoteModel`."""
-        cells = evidence.cells_by_option(self.schema)
+        cells = evidence.replace(answer=stored(evidence.answer)).cells_by_option(self.schema)
         asks = evidence.asked.sum(-1, dtype=cells.dtype)
         sureness = None
         if self.scale is not None:
             sureness = (cells[:, None] * self.scale(evidence)).sum(-1).reshape(len(cells), -1)
-        return cells.sum(-1), sureness, asks, evidence.features if self.edges else None
+        return stored(cells.sum(-1)), sureness, asks, evidence.features if self.edges else None
 
     def surprise(self, item: Items, asked: Array) -> Float[Array, ""]:
         """Returns the cross entropy between the options' scores and the judge's belief."""

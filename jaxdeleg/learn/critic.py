@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxdeleg.env import Action, Memoryless, Verdict, View
 from jaxdeleg.judges import Belief, Judge
 from jaxdeleg.learn.qlearning import Observation, masked
+from jaxdeleg.numerics.arrays import stored
 from jaxdeleg.tables.arrays import Schema
 
 NO_OPENING = -1
@@ -49,7 +50,7 @@ class Critic(struct.PyTreeNode):
         probability = belief.probability
         leads = jnp.arange(len(probability)) == belief.leader
         top, runner_up = probability.max(), jnp.where(leads, 0, probability).max()
-        unbacked = 1 - jnp.where(belief.votes.any(1), probability, 0).sum()
+        unbacked = 1 - jnp.where(belief.votes.sum(1) > 0, probability, 0).sum()
         rivals = jnp.where(leads, 0, probability)[:, None] * jnp.minimum(belief.votes, 1)
         features = [
             jnp.stack([total == 0, total / 4, 4 * top - 2, 4 * runner_up, 2 * unbacked]),
@@ -64,7 +65,8 @@ class Critic(struct.PyTreeNode):
         if view.features is not None:
             features.append(view.features)
         legal = jnp.append(view.legal & (total < max_asks), True)
-        return Observation(jnp.concatenate(features, dtype=probability.dtype), legal)
+        parts = stored([each.astype(probability.dtype) for each in features])
+        return Observation(jnp.concatenate(parts), legal)
 
     @jax.jit
     def values(self, weights: Any, features: Array) -> Float[Array, "objective action"]:

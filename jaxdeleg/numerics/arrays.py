@@ -119,6 +119,15 @@ def normalised(values: Float[Array, "*shape"], axis: int | None = None) -> Float
     return shifted / binary_scale(-shifted.min())
 
 
+def stored(values: Result) -> Result:
+    """Returns the values as they are, and has XLA compute them once and keep them.
+
+    On a CPU, XLA copies a chain of cheap steps into every kernel that reads its result, even one
+    that reads each number ten times. It heeds this only under a sweep's compiler options.
+    """
+    return jax.lax.optimization_barrier(values)
+
+
 def select(condition: Array, chosen: Result, otherwise: Result) -> Result:
     """Returns `jnp.where` of every leaf of two pytrees."""
     return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)

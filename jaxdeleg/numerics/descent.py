@@ -52,7 +52,8 @@ def batched_like(inputs: Any, carry: Any) -> Any:
     if not traced:
         return carry
     firsts = [each[(0,) * each.ndim] for each in traced if each.size]
-    either = jnp.stack([each == each for each in firsts]).all()
+    # To `vmap` this depends on every input; XLA sees a constant, and drops all of it.
+    either = jnp.stack([each == each for each in firsts]).all() | True
 
     def batched(leaf: Array) -> Array:
         is_counter = not jnp.ndim(leaf) and jnp.issubdtype(jnp.result_type(leaf), jnp.integer)

@@ -15,6 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.numerics.arrays import stored
 from jaxdeleg.sweeps.checkpoint import Chunk, Ledger
 from jaxdeleg.sweeps.grids import Job, with_settings
 from jaxdeleg.sweeps.plugins import blamed_on
@@ -27,11 +28,16 @@ PROGRAMS_AT_ONCE = 12
 """So many are compiled ahead, and so many kept for later sweeps. On a CPU each takes up to 2,000
 memory maps, and Linux ends a process that has 65,530."""
 QUICK_COMPILE: dict[str, Any] = {
+    # These halve the time to compile, for code that runs about a tenth slower.
     "xla_backend_optimization_level": 1,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
+    # The first pass would undo `stored`. Chunks keep all cores busy, so no kernel need be split.
+    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_prefer_vector_width": 512,
 }
-"""On a CPU these compile in under half the time, for code that runs about a tenth slower."""
+"""XLA's settings for a CPU."""
 
 Progress = Callable[[str, int, int], None]
 """Told a policy's name, how many of its seeds are done, and how many there are."""
@@ -240,7 +246,7 @@ def compiler_options() -> dict[str, Any]:
 
     def known(options: dict[str, Any]) -> dict[str, Any]:
         try:
-            jax.jit(lambda: 0).lower().compile(options)
+            jax.jit(stored).lower(0.0).compile(options)
         except jax.errors.JaxRuntimeError:
             return {}
         return options
