@@ -1,13 +1,52 @@
-"""Times the cases of one module: python -m benchmarks DATA MODULE [TEXT]."""
+"""Times every feature beside its peer, and prints the speed table.
 
-import importlib
+Each row is measured in a process of its own, without a compilation cache.
+"""
+
+import argparse
+import multiprocessing
+import pkgutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
+from benchmarks import cases, page
 from benchmarks.harness import CASES, measure
 
-importlib.import_module(f"benchmarks.cases.{sys.argv[2]}")
-for name, case in CASES.items():
-    if "".join(sys.argv[3:]) in name:
-        for row in measure(case, Path(sys.argv[1])):
-            print(name, row, f"{row.get('peer', 0) / row['run']:.1f}x", flush=True)
+
+def in_new_process(*arguments):
+    # A fork saves the imports. It is safe, as this process never runs JAX.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(measure, *arguments).result()
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with a folder for each table")
+    parser.add_argument("--only", nargs="+", metavar="TEXT", help="rows or areas with such a name")
+    parser.add_argument("--write", action="store_true", help=f"put the rows in {page.PATH.name}")
+    options = parser.parse_args()
+    for module in pkgutil.iter_modules(cases.__path__):
+        import_module(f"{cases.__name__}.{module.name}")
+
+    failures = 0
+    print(page.HEADER)
+    for name, case in CASES.items():
+        for label in case.sizes:
+            title = f"{page.area(case)}: {name}, {label}"
+            if not any(text.lower() in title.lower() for text in options.only or [""]):
+                continue
+            try:
+                line = page.line(case, label, in_new_process(name, label, options.data))
+            except Exception as error:
+                failures += 1
+                print(f"{title} failed: {error!r}", file=sys.stderr, flush=True)
+                continue
+            print(line, flush=True)
+            if options.write:
+                page.write(line)
+    return bool(failures)
+
+
+sys.exit(main())

@@ -3,7 +3,7 @@
 import resource
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ import numpy as np
 CASES = {}
 REPEAT_FOR = 0.5
 """A call is repeated for about this many seconds, and its best time counts."""
+SLOW = 3.0
+"""A peer that takes more seconds than this is not repeated; warm it up while making the work."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,14 @@ class Work:
         peer: Does the same. None if nothing else does this job.
         agree: Given both results, raises `AssertionError` unless they show the same work.
         peer_share: The share of the job that a slow peer does. Its time is scaled up.
+        cold: Compare first calls, compiling included, as for a job that users run once.
     """
 
     ours: Callable[[], Any]
     peer: Callable[[], Any] | None = None
     agree: Callable[[Any, Any], None] | None = None
     peer_share: float = 1.0
+    cold: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,17 @@ class Case:
     peer: str
     sizes: dict[str, Any]
     work: Callable[..., Work]
+
+
+@dataclass(frozen=True)
+class Row:
+    """Seconds, and the peak memory in MB. `compile` is what the first call takes over the best."""
+
+    compile: float
+    run: float
+    peak: float
+    peer: float | None = None
+    cold: bool = False
 
 
 def case(feature, sizes, *, peer="", interface="library"):
@@ -72,22 +87,25 @@ def simulation(model, one_seed, figure, table=None, *, seeds=20, peer_seeds=2, t
     )
 
 
-def measure(case, data):
-    """Yields a row for each size. Peers run last, so that the peak memory is jaxdeleg's alone."""
-    done = []
-    for label, size in case.sizes.items():
-        work = case.work(data, size)
-        result, first = timed(work.ours)
-        run = best_time(work.ours)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        row = {"size": label, "compile": max(first - run, 0), "run": run, "peak": peak}
-        done.append((work, result, row))
-    for work, result, row in done:
-        if work.peer is not None:
-            other, first = timed(work.peer)
-            work.agree(result, other)
-            row["peer"] = min(first, best_time(work.peer)) / work.peer_share
-        yield row
+def measure(name, label, data):
+    """Times one size of a case. The peer runs last, so that the peak memory is jaxdeleg's alone."""
+    import jax
+
+    jax.config.update("jax_enable_compilation_cache", False)
+    jax.block_until_ready(jax.jit(lambda: 0)())  # Starts the backend.
+    case = CASES[name]
+    work = case.work(data, case.sizes[label])
+    result, first = timed(work.ours)
+    run = min(first, best_time(work.ours))
+    whose = resource.RUSAGE_CHILDREN if case.interface == "command" else resource.RUSAGE_SELF
+    row = Row(first - run, run, resource.getrusage(whose).ru_maxrss / 1024)
+    if work.peer is None:
+        return row
+    other, seconds = timed(work.peer)
+    work.agree(result, other)
+    if seconds < SLOW and not work.cold:
+        seconds = min(seconds, best_time(work.peer))
+    return replace(row, peer=seconds / work.peer_share, cold=work.cold)
 
 
 def timed(function):

@@ -1,6 +1,6 @@
 """Runs policies on every table in a data folder, and prints Markdown tables of the results.
 
-    python benchmarks/leaderboard.py DATA [--policies all] [--features] [--seeds 20] [--keep DIR]
+    python -m benchmarks.leaderboard DATA [--policies all] [--features] [--seeds 20] [--keep DIR]
 
 DATA holds a folder for each table. One with a `pool10.csv` is cut down to those agents. With
 `--keep`, each table's figures are stored as it finishes, and are not computed again.
@@ -15,12 +15,12 @@ from pathlib import Path
 import pandas as pd
 
 import jaxdeleg as jd
+from benchmarks.inputs import real
 from jaxdeleg.sweeps.wording import percent, points
 
 
 def load(folder, features):
-    pool = folder / "pool10.csv"
-    table = jd.load(folder, agents=pool if pool.exists() else None)
+    table = real(folder.parent, folder.name)
     known = [name for name in ("group", "text") if getattr(table, name) is not None]
     return table.with_features(*known) if features else table
 
