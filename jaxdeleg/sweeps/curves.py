@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.stats import rankdata
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.policies import EdgePolicy
@@ -130,7 +129,7 @@ def routing(result: "SweepResult", policy: str, weak: str | None, strong: str | 
         right = table.score[test][:, pair, 0].T
         curves.append(pgr(right[0, both], right[1, both], score[both]))
         share = np.zeros(len(test))
-        share[both] = (rankdata(score[both]) - 0.5) / both.sum()
+        share[both] = (pd.Series(score[both]).rank() - 0.5) / both.sum()
         shares.append(share)
         gains.append(both * (right[1] - right[0]))
     # APGR is a ratio of two means over items; the delta method makes it linear in each item.
