@@ -75,7 +75,7 @@ class Planner(OnShortlist):
         max_depth = min(self.max_depth, train.num_agents)
         states = patterns(train.num_agents, max_depth)
         counts = _Counts.of(states, train.fold_samples(1)[:MAX_ITEMS])
-        validation = validation.first_samples(1)
+        validation = validation.first_samples(1)[: MAX_ITEMS // 2]
 
         def plan(setting: Array) -> PlannerPolicy:
             gain = _solve(states, counts, params.penalty(params.expected_cost), *setting)

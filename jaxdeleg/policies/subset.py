@@ -17,6 +17,7 @@ from jaxdeleg.policies.routers import vote_weight
 from jaxdeleg.policies.shortlisted import OnShortlist
 
 SCREENING_ITEMS = 8192
+MAX_ITEMS = 50_000
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class BestSubset(OnShortlist):
     """Asks the same agents on every item, and lets the calibrated judge decide.
 
     A quick weighted vote screens all subsets of the shortlist. The best `per_size` of each size
-    are then played with the judge on the train and validation items, and the best one is kept.
-    A member without a row is replaced by the best agent outside the panel.
+    are then played with the judge on up to `MAX_ITEMS` train and validation items, and the best one
+    is kept. A member without a row is replaced by the best agent outside the panel.
     """
 
     max_size: int = 6
@@ -43,8 +44,10 @@ class BestSubset(OnShortlist):
         def panel(members: Bool[Array, " agent"]) -> Panel:
             return Panel(jnp.lexsort((-alone, ~members)), members.sum(), judge)
 
-        utility = jax.lax.map(lambda each: mean_utility(panel(each), known, params, key), members)
-        best = panel(members[utility.argmax()])
+        def utility(members: Bool[Array, " agent"]) -> Array:
+            return mean_utility(panel(members), known[:MAX_ITEMS], params, key)
+
+        best = panel(members[jax.lax.map(utility, members).argmax()])
         return best, {"size": jnp.asarray(best.size)}
 
     def _finalists(self, items: Items, params: EnvParams) -> Bool[Array, "finalist agent"]:
