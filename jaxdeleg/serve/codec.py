@@ -10,6 +10,8 @@ import numpy as np
 
 from jaxdeleg import judges
 from jaxdeleg.errors import InputError
+from jaxdeleg.games.mechanisms.economy import Population
+from jaxdeleg.incentives.economy import EconomyPolicy
 from jaxdeleg.judges.confidence import ConfidenceScale
 from jaxdeleg.learn import critic, distributional, grade, network, revalued
 from jaxdeleg.learn.routers import NeuralPolicy
@@ -44,6 +46,7 @@ TYPES: dict[str, Any] = {
         *(routers.EdgePolicy, routers.NeighbourPolicy, routers.TeamPolicy, NeuralPolicy),
         *(opera.OperaPolicy, opera.OperaRules),
         *(online.DualAveragingPolicy, online.OrchPolicy, online.PacingPolicy),
+        *(EconomyPolicy, Population),
         *(evoroute.EvoRoutePolicy, roster.RosterPolicy),
         *(critic.Critic, critic.QPolicy, network.Ensemble, network.QNetwork),
         *(distributional.DistributionalCritic, revalued.SubsetPolicy, grade.GatePolicy),

@@ -1,0 +1,145 @@
+"""One sealed-bid sale, and a run of them among clients who pace their budgets."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
+from jaxdeleg.numerics.arrays import Numbers, all_finite, check_choice, check_shape, solver
+from jaxdeleg.numerics.multipliers import repriced
+from jaxdeleg.numerics.status import status_of
+
+
+class Sale(struct.PyTreeNode):
+    """Marks the one who won, if anyone did. Without a winner the price is 0."""
+
+    won: Bool[Array, " bidder"]
+    price: Float[Array, ""]
+
+    @property
+    def winner(self) -> Int[Array, ""]:
+        """The winner's index, or -1."""
+        return jnp.where(self.won, jnp.arange(self.won.shape[-1]), -1).max(-1)
+
+
+class Pacing(struct.PyTreeNode):
+    """A run of auctions. `utility`, `spend` and `multipliers` are as they stand after a round."""
+
+    winners: Int[Array, " round"]  # -1 where the outside bid won.
+    utility: Float[Array, "round client"]
+    spend: Float[Array, "round client"]
+    multipliers: Float[Array, "round client"]
+    status: Int[Array, ""]
+
+
+def auction(
+    bids: Float[Array, " bidder"],
+    entered: Bool[Array, " bidder"],
+    reserve: ArrayLike = 0.0,
+    price: str = "second",
+    luck: ArrayLike | None = None,
+) -> Sale:
+    """Sells to the highest entered bid that reaches the reserve.
+
+    Args:
+        price: The winner pays its own bid ("first"), the next highest or the reserve ("second"),
+            or the "reserve", as if the others had stayed out.
+        luck: A uniform draw from [0, 1) that settles ties. Without it the lowest index wins.
+    """
+    check_choice("price", price, "first", "second", "reserve")
+    offers = jnp.where(entered & (bids >= reserve), bids, -jnp.inf)
+    highest, index = offers.max(), jnp.arange(len(bids))
+    tied = (offers == highest) & (highest > -jnp.inf)
+    if luck is None:
+        won = index == jnp.where(tied, index, len(bids)).min()
+    else:
+        earlier = (tied & (index < index[:, None])).sum(-1)
+        won = tied & (earlier == jnp.floor(luck * tied.sum()))
+    rival = jnp.maximum(jnp.where(won, -jnp.inf, offers).max(), reserve)
+    due = {"first": highest, "second": rival, "reserve": reserve}[price]
+    return Sale(won, jnp.where(highest > -jnp.inf, due, 0))
+
+
+@solver("values", "outside", "budgets", "declared", static=("coordinated",))
+def paced_bidding(
+    values: Numbers,
+    outside: Numbers,
+    budgets: Numbers,
+    *,
+    coordinated: bool = False,
+    step: Numbers = None,
+    cap: Numbers = None,
+    declared: Numbers = None,
+) -> Pacing:
+    """Runs second-price auctions in which each client bids `value / (1 + multiplier)`.
+
+    No bid exceeds what is left of a budget. Negative budgets or outside bids give `FAILED`.
+
+    Args:
+        values: `[round, client]`, what winning is worth.
+        outside: The highest bid of anyone else in each round. A client wins a tie with it.
+        budgets: For all rounds together.
+        coordinated: Only the client with the highest bid enters, so it pays the outside bid.
+        step: How fast multipliers follow overspending; by default `1 / sqrt(rounds)`.
+        cap: The largest multiplier.
+        declared: The budgets that the clients claim. They set the pace, and the smaller of the
+            two budgets is kept.
+    """
+    check_shape("values", values, rounds=None, clients=None)
+    rounds, clients = values.shape
+    declared = budgets if declared is None else declared
+    check_shape("outside", outside, rounds=rounds)
+    check_shape("budgets", budgets, clients=clients)
+    check_shape("declared", declared, clients=clients)
+    limit, pace = jnp.minimum(budgets, declared), declared / rounds
+    step = rounds**-0.5 if step is None else step
+
+    def sell(state: tuple[Array, ...], now: tuple[Array, Array]) -> tuple[tuple, tuple]:
+        (utility, spend, multiplier), (value, rival) = state, now
+        bids = jnp.minimum(value / (1 + multiplier), limit - spend)
+        sale = auction(bids, bids > 0, rival, "reserve" if coordinated else "second")
+        paid = sale.won * sale.price
+        state = (
+            utility + sale.won * value - paid,
+            jnp.minimum(spend + paid, limit),  # The sum could round up past the limit.
+            repriced(multiplier, paid - pace, step, cap=cap).astype(paid.dtype),
+        )
+        return state, (sale.winner, *state)
+
+    _, history = jax.lax.scan(sell, (jnp.zeros_like(budgets),) * 3, (values, outside))
+    valid = all_finite(values, outside, limit) & (limit >= 0).all() & (outside >= 0).all()
+    return Pacing(*history, status=status_of(valid))
+
+
+@solver("values", "outside", "budgets", "factors", static=("coordinated",))
+def budget_misreport(
+    values: Numbers,
+    outside: Numbers,
+    budgets: Numbers,
+    factors: Numbers,
+    *,
+    coordinated: bool = False,
+    step: Numbers = None,
+    cap: Numbers = None,
+) -> Misreport:
+    """Returns what each client gains, in hindsight, by declaring a multiple of its budget.
+
+    Args:
+        factors: The multiples to try. The other arguments are those of `paced_bidding`.
+    """
+    check_shape("budgets", budgets, clients=None)
+    check_shape("factors", factors, factors=None)
+
+    def audit(client: Array) -> Misreport:
+        def utility(claim: Array) -> Array:
+            declared = budgets.at[client].set(claim)
+            run = paced_bidding(
+                values, outside, budgets,
+                coordinated=coordinated, step=step, cap=cap, declared=declared,
+            )  # fmt: skip
+            return run.utility[-1, client]
+
+        return best_misreport(utility, budgets[client], factors * budgets[client])
+
+    return jax.vmap(audit)(jnp.arange(len(budgets)))

@@ -1,0 +1,171 @@
+"""Position auctions in which the slots compete for one reader's attention."""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
+from jaxdeleg.numerics.arrays import (
+    Numbers,
+    all_finite,
+    check_choice,
+    check_shape,
+    first_best,
+    solver,
+    tie_tolerance,
+)
+from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.numerics.status import status_of
+
+MAX_ENTRIES = 5_000_000
+"""Of the table of every bidder's chance in every assignment."""
+
+VirtualValue = Callable[[Array], Array]
+
+
+class Placement(struct.PyTreeNode):
+    """Who is shown where. Payments and welfare are expected values for one showing."""
+
+    assignment: Int[Array, " slot"]  # A bidder, or -1 for an empty slot.
+    chances: Float[Array, " bidder"]
+    payments: Float[Array, " bidder"]
+    welfare: Float[Array, ""]
+    status: Int[Array, ""]
+
+
+@solver("bids", "rates", static=("model", "virtual_value"))
+def position_auction(
+    bids: Numbers,
+    rates: Numbers,
+    model: str = "logit",
+    *,
+    virtual_value: VirtualValue | None = None,
+) -> Placement:
+    """Returns the best of all assignments, and payments under which true bids are best (VCG).
+
+    Negative bids, and rates outside [0, 1), give `FAILED`.
+
+    Args:
+        bids: What being selected is worth to each bidder.
+        rates: `[bidder, slot]`, the chance of being selected if shown there alone.
+        model: The reader picks among all slots by a "logit" model, or reads in order and stops at
+            the first selection ("cascade").
+        virtual_value: Maximise revenue instead of welfare. It maps the bids `v` to
+            `v - (1 - F(v)) / f(v)`, and must rise: `lambda v: 2 * v - 1` for uniform values.
+    """
+    check_choice("model", model, "logit", "cascade")
+    _check(bids, rates)
+    assignments = _assignments(*rates.shape)
+    chances = _chances(assignments, rates, model)
+    worth = bids if virtual_value is None else virtual_value(bids)
+    total = (chances * worth).sum(-1)
+    best = first_best(total, tie_tolerance(total) * total.max())
+    others = total[:, None] - chances * worth
+    if virtual_value is None:
+        payments = jnp.where(chances > 0, 0, others).max(0) - others[best]
+    else:
+        payments = _threshold_payments(bids, chances, others, best, virtual_value)
+    won = chances[best]
+    valid = all_finite(bids) & (bids >= 0).all() & ((rates >= 0) & (rates < 1)).all()
+    return Placement(
+        jnp.asarray(assignments)[best],
+        won,
+        jnp.clip(payments, 0, won * bids),
+        (won * bids).sum(),
+        status_of(valid),
+    )
+
+
+@solver("values", "rates", "bids", static=("model", "virtual_value"))
+def bid_misreport(
+    values: Numbers,
+    rates: Numbers,
+    bids: Numbers,
+    model: str = "logit",
+    *,
+    virtual_value: VirtualValue | None = None,
+) -> Misreport:
+    """Returns what each bidder in a `position_auction` gains by the best of the given bids."""
+    check_shape("bids", bids, bids=None)
+    _check(values, rates, len(bids))
+
+    def audit(bidder: Array) -> Misreport:
+        def utility(bid: Array) -> Array:
+            claimed = values.at[bidder].set(bid)
+            placed = position_auction(claimed, rates, model, virtual_value=virtual_value)
+            # The constant gives the audit's tolerance the scale at which payments are rounded.
+            return (placed.chances * values - placed.payments)[bidder] + values.max()
+
+        return best_misreport(utility, values[bidder], bids)
+
+    return jax.lax.map(audit, jnp.arange(len(values)))
+
+
+def _check(bids: Array, rates: Array, auctions: int = 1) -> None:
+    check_shape("rates", rates, bidders=None, slots=None)
+    bidders, slots = rates.shape
+    check_shape("bids", bids, bidders=bidders)
+    count = sum(math.comb(slots, k) * math.perm(bidders, k) for k in range(min(rates.shape) + 1))
+    entries = auctions * count * max(rates.shape)
+    check_size("This auction", entries, "entries", MAX_ENTRIES, "Use fewer bidders or slots.")
+
+
+def _assignments(bidders: int, slots: int) -> Int[np.ndarray, "assignment slot"]:
+    """Returns every partial matching, those that fill fewer slots first."""
+    blocks = [np.full((1, slots), -1)]
+    for size in range(1, min(bidders, slots) + 1):
+        placed = np.array(list(itertools.permutations(range(bidders), size)))
+        for filled in itertools.combinations(range(slots), size):
+            blocks.append(np.full((len(placed), slots), -1))
+            blocks[-1][:, filled] = placed
+    return np.concatenate(blocks)
+
+
+def _chances(
+    assignments: np.ndarray, rates: Array, model: str
+) -> Float[Array, "assignment bidder"]:
+    padded = jnp.pad(rates, ((0, 1), (0, 0)))  # An empty slot reads the last row.
+    alone = [padded[shown, slot] for slot, shown in enumerate(assignments.T)]
+    if model == "logit":
+        odds = [rate / (1 - rate) for rate in alone]
+        whole = 1 + sum(odds)
+        by_slot = [each / whole for each in odds]
+    else:
+        reached = itertools.accumulate(alone, lambda left, rate: left * (1 - rate), initial=1)
+        by_slot = [rate * left for rate, left in zip(alone, reached, strict=False)]
+    is_shown = assignments.T[..., None] == jnp.arange(len(rates))
+    return jnp.asarray(sum(each[:, None] * is_shown[slot] for slot, each in enumerate(by_slot)))
+
+
+def _threshold_payments(
+    bids: Array, chances: Array, others: Array, best: Array, virtual_value: VirtualValue
+) -> Float[Array, " bidder"]:
+    """Lowers each bid to 0, and charges every drop in its chance at the bid where it happens.
+
+    An assignment's total is a line in a bidder's virtual value, so this walks their upper envelope.
+    """
+    bidder = jnp.arange(len(bids))
+
+    def bid_worth(worth: Array) -> Array:
+        def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (ends[0] + ends[1]) / 2
+            enough = virtual_value(middle) >= worth
+            return jnp.where(enough, ends[0], middle), jnp.where(enough, middle, ends[1])
+
+        return jax.lax.fori_loop(0, jnp.finfo(bids.dtype).nmant + 1, halve, (0 * bids, bids))[1]
+
+    def descend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        chance, rest, paid = state
+        crossing = jnp.where(chances < chance, (others - rest) / (chance - chances), -jnp.inf)
+        below = crossing.argmax(0), bidder
+        drop = chance - chances[below]
+        return chances[below], others[below], paid + drop * bid_worth(crossing[below])
+
+    start = chances[best], others[best], jnp.zeros_like(bids)
+    return jax.lax.while_loop(lambda state: (state[0] > 0).any(), descend, start)[2]
