@@ -1,4 +1,4 @@
-"""Auctions, votes and allocations. Each peer is plain NumPy, vectorised unless it says loop."""
+"""Auctions, votes and allocations. Simulations face a NumPy loop over seeds."""
 
 import itertools
 from functools import partial
@@ -24,8 +24,7 @@ def pool(items):
 
 
 def parts(table, random):
-    train, _, test = split(table, int(random.integers(20)))
-    return train, test
+    return split(table, int(random.integers(20)))
 
 
 def paced(values, outside, realised, budgets):
@@ -60,7 +59,7 @@ def table_bidding(data, rounds):
     confidence, gain = table.confidence[:, 0, 0], table.score[:, -1, 0] - table.score[:, 0, 0]
 
     def one_seed(random):
-        train, test = parts(table, random)
+        train, _, test = parts(table, random)
         bins = np.searchsorted(np.quantile(confidence[train], np.arange(1, 10) / 10), confidence)
         means = np.bincount(bins[train], gain[train]) / np.bincount(bins[train])
         held = random.choice(test, (rounds, len(BUDGETS)))
@@ -91,7 +90,7 @@ def economy(data, episodes):
         return score.mean() - paid
 
     def one_seed(random):
-        train, validation, test = split(table, int(random.integers(20)))
+        train, validation, test = parts(table, random)
         base, kept = (scores[train].mean(0) - fees).mean(), []
         agent = random.integers(len(fees), size=slots)
         threshold = np.maximum(random.uniform(-1, 1, slots), 0)
@@ -134,7 +133,7 @@ def economy(data, episodes):
     return simulation(model, one_seed, "utility", table, tolerance=0.05)
 
 
-def fewest_extra(totals, target, extra):
+def swayable(totals, target, extra):
     """Marks, for each election and number of extra voters, whether some Borda ballot wins."""
     joined = totals[:, None, None] + np.arange(1, extra + 1)[:, None, None] * BORDA
     return (joined.argmax(-1) == target[:, None, None]).any(-1)
@@ -146,7 +145,7 @@ def random_votes(data, elections):
 
     def one_seed(random):
         totals = BORDA[random.integers(6, size=(elections, 25))].sum(1)
-        swayed = fewest_extra(totals, random.integers(3, size=elections), 10)
+        swayed = swayable(totals, random.integers(3, size=elections), 10)
         return np.where(swayed.any(1), swayed.argmax(1), 10).mean() + 1
 
     model = incentives.RandomVotes("borda", elections=elections)
@@ -159,7 +158,7 @@ def vote_manipulation(data, items):
     table = synthetic([0.5, 0.55, 0.6, 0.65, 0.7], items=items, classes=3)
 
     def one_seed(random):
-        test = parts(table, random)[1]
+        test = parts(table, random).test
         backs = table.answer[test] == np.arange(3)
         order = np.argsort(-backs.sum(1) - random.random((len(test), 3)) / 2)
         backs = np.take_along_axis(backs, order[:, None], 2)
@@ -170,7 +169,7 @@ def vote_manipulation(data, items):
         winners = ((totals[:, None] - points)[:, :, None] + BORDA).argmax(-1)
         honest = np.take_along_axis(points, sincere[:, None, None], 2)
         gains = np.take_along_axis(points, winners, 2) - honest
-        fewest_extra(totals, 1 * (sincere == 0), 10).mean(0)
+        swayable(totals, 1 * (sincere == 0), 10).mean(0)
         return (gains > 0).any((1, 2)).mean()
 
     model = incentives.VoteManipulation("borda")

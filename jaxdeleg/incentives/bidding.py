@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -11,14 +12,16 @@ from jaxdeleg.env import Items, Need, Parts, Record
 from jaxdeleg.games.mechanisms import budget_misreport, paced_bidding
 from jaxdeleg.numerics.arrays import check_shape
 from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.portable import ratio
 
 MAX_CLIENTS = 64
+MAX_BIDS = 4_000_000
 BINS = 10
 
 
 class _Clients(struct.PyTreeNode):
-    """Runs `paced_bidding` both ways on the same rounds. Utilities are means for one round.
+    """Runs `paced_bidding` both ways on the same rounds. Results are means over the rounds.
 
     Attributes:
         budgets: What each client may spend in a round, on average.
@@ -38,6 +41,10 @@ class _Clients(struct.PyTreeNode):
         check_shape("budgets", jnp.asarray(self.budgets), clients=None)
         check_count("the number of clients", len(self.budgets), most=MAX_CLIENTS)
         check_count("rounds", self.rounds)
+        clients = len(self.budgets)
+        runs = 1 if self.factors is None else 1 + clients * np.size(self.factors)
+        advice = "Use fewer rounds, clients or factors."
+        check_size("One seed", runs * clients * self.rounds, "bids", MAX_BIDS, advice)
 
     def _compare(self, values: Array, outside: Array, realised: Array | None = None) -> Record:
         """Clients bid by `values`, and get what is `realised` if that differs."""
@@ -55,7 +62,7 @@ class _Clients(struct.PyTreeNode):
             learned[name] = {
                 "utility": utility[-1] / self.rounds,
                 "spend": run.spend[-1] / self.rounds,
-                "multiplier": run.multipliers[-1],
+                "multiplier": run.multipliers.mean(0),
             }
             if self.factors is not None:
                 lies = budget_misreport(*market, self.factors, **terms)

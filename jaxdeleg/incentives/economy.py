@@ -26,7 +26,10 @@ from jaxdeleg.games.mechanisms.economy import UNANSWERED, Population, earnings
 from jaxdeleg.judges import ANY_AGENT, Evidence, SoloJudge
 from jaxdeleg.numerics.arrays import check_choice
 from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.policies.ranking import solo_utility
+
+MAX_HISTORY = 4_000_000
 
 
 class EconomyPolicy(Memoryless, struct.PyTreeNode):
@@ -135,6 +138,8 @@ class Economy:
         check_count("steps", self.steps, most=10)
         for name in "episodes", "rent_interval", "shared":
             check_count(name, getattr(self, name))
+        entries = self.episodes * self.slots
+        check_size("The history", entries, "entries", MAX_HISTORY, "Use fewer episodes or slots.")
         check_count("snapshots", self.snapshots, most=self.episodes)
         for name in "wealth", "rent", "increment", "stake", "imitation", "variation":
             check_range(name, getattr(self, name), 0)

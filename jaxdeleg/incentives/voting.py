@@ -20,6 +20,7 @@ from jaxdeleg.numerics.tally import ballots
 MAX_CANDIDATES = 5
 MAX_EXTRA = 1000
 MAX_VOTERS = 10_000
+MAX_ELECTIONS = 20_000
 BATCH_ENTRIES = 2**20
 ITEMS_AT_ONCE = 64
 
@@ -70,7 +71,7 @@ class RandomVotes(_Election):
     def check(self) -> None:
         super().check()
         check_count("voters", self.voters, most=MAX_VOTERS)
-        check_count("elections", self.elections)
+        check_count("elections", self.elections, most=MAX_ELECTIONS)
 
     def run(self, key: PRNGKeyArray) -> Record:
         orders = jnp.array(list(itertools.permutations(range(self.candidates))))

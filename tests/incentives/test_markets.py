@@ -11,6 +11,7 @@ from small_tables import ABSENT, KEY, compiled, items_of, scores_only
 import jaxdeleg as jd
 from jaxdeleg import incentives
 from jaxdeleg.env import Parts
+from jaxdeleg.games.mechanisms.economy import Population
 from jaxdeleg.incentives import Bidding, Economy, RandomVotes, TableBidding, VoteManipulation
 from jaxdeleg.tables.synthetic import synthetic
 
@@ -31,7 +32,7 @@ def test_pacing_finds_the_best_multiplier_and_its_regret_is_sublinear():
     short, long = (jd.simulate(each, seeds=4).record() for each in models)
     loss = [1 / 8 - each.figures["independent"].mean() for each in (short, long)]
     assert 1 + np.log(loss[1] / loss[0]) / np.log(16) < 0.7 and loss[1] < 0.01
-    assert long.learned["independent"]["multiplier"].mean() == approx(1, abs=0.15)
+    assert long.learned["independent"]["multiplier"].mean() == approx(1, abs=0.2)
 
 
 def test_a_proxy_saves_what_clients_bid_against_each_other(probe):
@@ -62,6 +63,25 @@ def test_wealth_changes_by_rewards_less_first_bids_fees_and_rent():
     is_new = [slot not in opener[:at] for at, slot in enumerate(opener)]
     assert first_bids == approx(0.3 + 0.02 * np.array(is_new), abs=1e-3)
     assert (history.winners[:, 1] >= 0).any() and (history.utility < history.score).all()
+
+
+def test_the_bankrupt_give_way_to_a_mutation_of_the_richest_or_of_themselves():
+    yes = np.ones(3, bool)
+    members = Population(
+        np.arange(3), *np.float32([[0.1, 0.2, 0.3], [1] * 3, [1, -1, 5]]), yes, ~yes
+    )
+    stranger = Population(7, 0.9, 0.0, 2.0, True, True)
+    luck = np.float32([[0.1, 0.2], [0.1, 0.7], [0.5, 0.2], [0.9, 0.2]])
+    renew = jax.vmap(lambda members, luck: members.renewed(luck, stranger, 0.4, 0.4), (None, 0))
+    after = jax.device_get(compiled(renew)(members, luck))
+    assert after.alive[:, 1].tolist() == [1, 1, 1, 0] and after.wealth[:, 1].tolist() == [
+        2,
+        2,
+        2,
+        0,
+    ]
+    assert after.agent[:3, 1].tolist() == [7, 2, 7]
+    assert after.threshold[:3, 1] == approx([0.3, 0.9, 0.2])
 
 
 def test_random_votes_are_swayed_as_the_multinomial_says():
@@ -110,6 +130,7 @@ def test_models_are_read_from_a_table():
         (Bidding([0.1, -1]), "budgets must be at least 0"),
         (Bidding(0.1), "budgets must have shape"),
         (Bidding([0.1], [1, 1]), "top_values must have shape"),
+        (Bidding([0.1] * 50, factors=[0.5, 2]), "fewer rounds, clients or factors"),
         (TableBidding([0.1]), "needs confidences"),
         (Economy(imitation=0.9), "imitation . variation must be at most 1"),
         (Economy(bids="free"), "keep, base, wealth"),

@@ -17,14 +17,15 @@ from jaxdeleg.numerics.arrays import (
     check_choice,
     check_shape,
     first_best,
+    matmul,
     solver,
     tie_tolerance,
 )
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.status import status_of
 
-MAX_ENTRIES = 5_000_000
-"""Of the table of every bidder's chance in every assignment."""
+MAX_ENTRIES = 10_000_000
+"""Assignments times bidders times slots."""
 
 VirtualValue = Callable[[Array], Array]
 
@@ -62,19 +63,24 @@ def position_auction(
     check_choice("model", model, "logit", "cascade")
     _check(bids, rates)
     assignments = _assignments(*rates.shape)
-    chances = _chances(assignments, rates, model)
+    shown = assignments.T[:, None] == np.c_[: len(bids)]  # [slot, bidder, assignment]
+    by_slot = _selected(list(map(matmul, rates.T, shown)), model)
     worth = bids if virtual_value is None else virtual_value(bids)
-    total = (chances * worth).sum(-1)
+    total = jnp.asarray(sum(by_slot[slot] * matmul(worth, each) for slot, each in enumerate(shown)))
     best = first_best(total, tie_tolerance(total) * total.max())
-    others = total[:, None] - chances * worth
+    assignment = jnp.asarray(assignments)[best]
+    placed = assignment[:, None] == jnp.arange(len(bids))
+    won = (jnp.stack(_selected(list((placed * rates.T).sum(1)), model))[:, None] * placed).sum(0)
     if virtual_value is None:
-        payments = jnp.where(chances > 0, 0, others).max(0) - others[best]
+        without = jnp.stack([jnp.where(each, 0, total).max() for each in shown.any(0)])
+        payments = without - (total[best] - won * bids)
     else:
+        chances = (jnp.stack(by_slot)[:, None] * shown).sum(0).T
+        others = total[:, None] - chances * worth
         payments = _threshold_payments(bids, chances, others, best, virtual_value)
-    won = chances[best]
     valid = all_finite(bids) & (bids >= 0).all() & ((rates >= 0) & (rates < 1)).all()
     return Placement(
-        jnp.asarray(assignments)[best],
+        assignment,
         won,
         jnp.clip(payments, 0, won * bids),
         (won * bids).sum(),
@@ -112,7 +118,7 @@ def _check(bids: Array, rates: Array, auctions: int = 1) -> None:
     bidders, slots = rates.shape
     check_shape("bids", bids, bidders=bidders)
     count = sum(math.comb(slots, k) * math.perm(bidders, k) for k in range(min(rates.shape) + 1))
-    entries = auctions * count * max(rates.shape)
+    entries = auctions * count * bidders * slots
     check_size("This auction", entries, "entries", MAX_ENTRIES, "Use fewer bidders or slots.")
 
 
@@ -127,20 +133,14 @@ def _assignments(bidders: int, slots: int) -> Int[np.ndarray, "assignment slot"]
     return np.concatenate(blocks)
 
 
-def _chances(
-    assignments: np.ndarray, rates: Array, model: str
-) -> Float[Array, "assignment bidder"]:
-    padded = jnp.pad(rates, ((0, 1), (0, 0)))  # An empty slot reads the last row.
-    alone = [padded[shown, slot] for slot, shown in enumerate(assignments.T)]
+def _selected(alone: list[Array], model: str) -> list[Array]:
+    """Turns each slot's stand-alone rate into its chance beside the others."""
     if model == "logit":
         odds = [rate / (1 - rate) for rate in alone]
         whole = 1 + sum(odds)
-        by_slot = [each / whole for each in odds]
-    else:
-        reached = itertools.accumulate(alone, lambda left, rate: left * (1 - rate), initial=1)
-        by_slot = [rate * left for rate, left in zip(alone, reached, strict=False)]
-    is_shown = assignments.T[..., None] == jnp.arange(len(rates))
-    return jnp.asarray(sum(each[:, None] * is_shown[slot] for slot, each in enumerate(by_slot)))
+        return [each / whole for each in odds]
+    reached = itertools.accumulate(alone, lambda left, rate: left * (1 - rate), initial=1)
+    return [rate * left for rate, left in zip(alone, reached, strict=False)]
 
 
 def _threshold_payments(

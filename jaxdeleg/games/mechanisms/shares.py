@@ -1,5 +1,7 @@
 """Maximin shares, and handing out goods or chores as they arrive (Zhou, Bai and Wu, 2023)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,7 @@ from jaxdeleg.numerics.arrays import (
     all_finite,
     check_choice,
     check_shape,
+    matmul,
     solver,
     tie_tolerance,
 )
@@ -43,11 +46,12 @@ def maximin_share(values: Numbers, bundles: int, kind: str = "chores") -> Float[
     bundles = min(bundles, items + 1)  # One empty bundle does for many.
     advice = "Use fewer items, or exact=False in allocate_online."
     check_size("An exact share", max(bundles, 2) ** (items - 1), "splits", MAX_SPLITS, advice)
-    sums = jnp.zeros(1, values.dtype)
-    for value in values:
-        sums = jnp.concatenate([sums, sums + value])
-    worth = sums[_splits(items, bundles)]
-    return worth.max(0).min() if kind == "chores" else worth.min(0).max()
+    # Behind the barrier, XLA does not spend its compile time on unpacking a constant.
+    splits, bits = jax.lax.optimization_barrier(_splits(items, bundles)), np.c_[:items]
+    worth = [matmul(values, (masks >> bits & 1).astype(values.dtype)) for masks in splits]
+    if kind == "chores":
+        return functools.reduce(jnp.maximum, worth).min()
+    return functools.reduce(jnp.minimum, worth).max()
 
 
 @solver("values", static=("kind", "exact"))
