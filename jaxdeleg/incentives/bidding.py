@@ -1,6 +1,6 @@
 """Clients with budgets who compete for one scarce agent, each alone or through one proxy."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -52,7 +52,7 @@ class _Clients(struct.PyTreeNode):
         played, clients = jnp.arange(1, self.rounds + 1), jnp.arange(values.shape[1])
         figures, curves, learned = {}, {}, {}
         for name, coordinated in ("independent", False), ("coordinated", True):
-            terms = {"coordinated": coordinated, "step": self.step, "cap": self.cap}
+            terms: dict[str, Any] = {"coordinated": coordinated, "step": self.step, "cap": self.cap}
             run = paced_bidding(*market, **terms)
             utility = run.utility
             if realised is not None:

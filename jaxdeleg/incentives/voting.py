@@ -151,7 +151,7 @@ class VoteManipulation(_Election):
                 )
                 return found.manipulable, found.winner
 
-            can, winners = jax.vmap(lie)(groups)
+            can, winners = jax.vmap(lie)(jnp.asarray(groups))
             winner = winners[(can * (1 + jax.random.uniform(liar_key, can.shape))).argmax()]
             before, after = scores[sincere], scores[winner]
             figures = {"manipulable": 1.0 * can.any(), "accuracy": before, "manipulated": after}

@@ -1,5 +1,7 @@
 """One sealed-bid sale, and a run of them among clients who pace their budgets."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -107,9 +109,10 @@ def paced_bidding(
         )
         return state, (sale.winner, *state)
 
-    _, history = jax.lax.scan(sell, (jnp.zeros_like(budgets),) * 3, (values, outside))
+    start = (jnp.zeros_like(budgets),) * 3
+    _, (winners, utility, spend, multipliers) = jax.lax.scan(sell, start, (values, outside))
     valid = all_finite(values, outside, limit) & (limit >= 0).all() & (outside >= 0).all()
-    return Pacing(*history, status=status_of(valid))
+    return Pacing(winners, utility, spend, multipliers, status_of(valid))
 
 
 @solver("values", "outside", "budgets", "factors", static=("coordinated",))
@@ -130,15 +133,14 @@ def budget_misreport(
     """
     check_shape("budgets", budgets, clients=None)
     check_shape("factors", factors, factors=None)
+    play = partial(
+        paced_bidding, values, outside, budgets, coordinated=coordinated, step=step, cap=cap
+    )
 
     def audit(client: Array) -> Misreport:
         def utility(claim: Array) -> Array:
             declared = budgets.at[client].set(claim)
-            run = paced_bidding(
-                values, outside, budgets,
-                coordinated=coordinated, step=step, cap=cap, declared=declared,
-            )  # fmt: skip
-            return run.utility[-1, client]
+            return play(declared=declared).utility[-1, client]
 
         return best_misreport(utility, budgets[client], factors * budgets[client])
 

@@ -99,7 +99,7 @@ def earnings(sales: list[Sale], reward: ArrayLike, shared: int = 1) -> Float[Arr
     """
     sold = sum(sale.won.any().astype(int) for sale in sales)
     part = reward / jnp.clip(sold, 1, shared)
-    resales = [*(sale.price for sale in sales[1:]), 0]
+    resales = [*(sale.price for sale in sales[1:]), jnp.zeros(())]
     by_step = (
         sale.won * (resale - sale.price + part * (sold - step <= shared))
         for step, (sale, resale) in enumerate(zip(sales, resales, strict=True))

@@ -159,7 +159,8 @@ def _total(marks: Array, weights: Float[Array, " voter"]) -> Array:
 
 def _winner(tally: Array, rule: str) -> Int[Array, ""]:
     index = jnp.arange(tally.shape[-1])
-    standing, tolerance = jnp.ones(len(index), bool), tie_tolerance(tally) * jnp.abs(tally).max()
+    standing = jnp.ones(len(index), bool)
+    tolerance: Numbers = tie_tolerance(tally) * jnp.abs(tally).max()
     if rule != "stv":
         return decide(tally, standing, tolerance=tolerance)
     for _ in range(len(index) - 1):

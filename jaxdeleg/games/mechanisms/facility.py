@@ -50,8 +50,8 @@ def facility_location(points: Numbers, rule: str = "nash", *, resolution: int = 
     location = _locate(points, rule, resolution)
     utilities = 1 - jnp.abs(location - points)
     valid = ~jnp.isnan(points).all() & ~((points < 0) | (points > 1)).any()
-    measures = (each(utilities) for each in (jnp.nanprod, jnp.nansum, jnp.nanmin, _equality))
-    return Facility(location, utilities, *measures, status=status_of(valid))
+    measures = jnp.nanprod(utilities), jnp.nansum(utilities), jnp.nanmin(utilities)
+    return Facility(location, utilities, *measures, _equality(utilities), status_of(valid))
 
 
 @solver("points", static=("rule", "resolution"))

@@ -139,8 +139,8 @@ def _selected(alone: list[Array], model: str) -> list[Array]:
         odds = [rate / (1 - rate) for rate in alone]
         whole = 1 + sum(odds)
         return [each / whole for each in odds]
-    reached = itertools.accumulate(alone, lambda left, rate: left * (1 - rate), initial=1)
-    return [rate * left for rate, left in zip(alone, reached, strict=False)]
+    passed = itertools.accumulate((1 - rate for rate in alone), jnp.multiply)
+    return [alone[0], *map(jnp.multiply, alone[1:], passed)]
 
 
 def _threshold_payments(
