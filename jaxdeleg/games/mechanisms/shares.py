@@ -18,6 +18,7 @@ from jaxdeleg.numerics.arrays import (
     solver,
     tie_tolerance,
 )
+from jaxdeleg.numerics.batching import in_chunks
 from jaxdeleg.numerics.checks import check_count
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.portable import shares
@@ -38,7 +39,10 @@ class Allocation(struct.PyTreeNode):
 
 @solver("values", static=("bundles", "kind"))
 def maximin_share(values: Numbers, bundles: int, kind: str = "chores") -> Float[Array, ""]:
-    """Returns the worst bundle of the best split: the largest of "chores", smallest of "goods"."""
+    """Returns the worst bundle of the best split: the largest of "chores", smallest of "goods".
+
+    No gradient passes through it.
+    """
     check_choice("kind", kind, "chores", "goods")
     check_shape("values", values, items=None)
     check_count("bundles", bundles)
@@ -46,12 +50,15 @@ def maximin_share(values: Numbers, bundles: int, kind: str = "chores") -> Float[
     bundles = min(bundles, items + 1)  # One empty bundle does for many.
     advice = "Use fewer items, or exact=False in allocate_online."
     check_size("An exact share", max(bundles, 2) ** (items - 1), "splits", MAX_SPLITS, advice)
-    # Behind the barrier, XLA does not spend its compile time on unpacking a constant.
-    splits, bits = jax.lax.optimization_barrier(_splits(items, bundles)), np.c_[:items]
-    worth = [matmul(values, (masks >> bits & 1).astype(values.dtype)) for masks in splits]
-    if kind == "chores":
-        return functools.reduce(jnp.maximum, worth).min()
-    return functools.reduce(jnp.minimum, worth).max()
+    splits, sign = _splits(items, bundles), 1 if kind == "chores" else -1
+
+    def search(costs: Float[Array, "case item"]) -> Float[Array, " case"]:
+        # Behind the barrier, XLA does not spend its compile time on unpacking a constant.
+        members = jax.lax.optimization_barrier(splits)[..., None] >> np.arange(items) & 1
+        loads = [matmul(each.astype(costs.dtype), costs.T) for each in members]
+        return functools.reduce(jnp.maximum, loads).min(0)
+
+    return sign * in_chunks(search, splits.shape[1])(sign * values)
 
 
 @solver("values", static=("kind", "exact"))
