@@ -30,6 +30,7 @@ def value_iteration(
     *,
     temperature: ArrayLike | None = None,
     policy: Float[Array, "state action"] | None = None,
+    final: Float[Array, " state"] | None = None,
 ) -> Values:
     """Returns the values over `steps` steps. Gradients pass through all of them.
 
@@ -37,6 +38,7 @@ def value_iteration(
         transitions: What a row lacks of 1 is the chance that the episode ends.
         temperature: Take a softmax over actions, with its entropy bonus, in place of the best.
         policy: Follow this policy in place of the best. Otherwise ties go to the lowest action.
+        final: What each state is worth after the last step, in place of 0.
     """
 
     def of_actions(later: Array) -> Array:
@@ -49,7 +51,7 @@ def value_iteration(
             return jax.nn.logsumexp(action / temperature, -1) * temperature
         return action.max(-1)
 
-    start = jnp.zeros_like(rewards[:, 0])
+    start = jnp.zeros_like(rewards[:, 0]) if final is None else final
     later = jax.lax.fori_loop(0, steps - 1, lambda _, each: of_states(of_actions(each)), start)
     action = of_actions(later)
     state = of_states(action)
