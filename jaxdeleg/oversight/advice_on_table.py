@@ -1,0 +1,135 @@
+"""Whose advice to buy for a person, and when to pass it on, from a table of cached answers."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxdeleg.env import EnvParams, Items, Parts, Record
+from jaxdeleg.env.protocols import Need
+from jaxdeleg.judges import Evidence
+from jaxdeleg.judges.confidence import ConfidenceScale
+from jaxdeleg.numerics.arrays import matmul
+from jaxdeleg.numerics.checks import check_count
+from jaxdeleg.oversight.process import check_number
+from jaxdeleg.tables.arrays import PRIOR_ITEMS
+from jaxdeleg.tables.table import NO_ANSWER
+
+MAX_LEVELS = 16
+
+
+class AdviceRule(struct.PyTreeNode):
+    """What to do at each level of the person's confidence, from the least sure up.
+
+    Attributes:
+        worth: The expected gain of buying each agent's answer, less its price. The best one that
+            has a row is bought, if it is above 0.
+        speak: Whether to pass on an answer. A signal is the adviser's level of confidence, plus
+            the number of levels if half of the person's samples or more give that answer.
+    """
+
+    worth: Float[Array, "level agent"]
+    speak: Bool[Array, "level agent signal"]
+
+
+class _Situations(struct.PyTreeNode):
+    """Items as the rule sees them. No label or score has a part in it.
+
+    Attributes:
+        news: Whether the agent gave an answer that the person might not give.
+    """
+
+    level: Int[Array, " item"]
+    signal: Int[Array, "item agent"]
+    offered: Bool[Array, "item agent"]
+    news: Bool[Array, "item agent"]
+
+
+class AdvisedPerson(struct.PyTreeNode):
+    """One agent stands for a person. On each item, one other's answer may be bought as advice.
+
+    The rule sees the person's draft and confidence before it buys, and the adviser's before it
+    speaks. The person takes advice with the chance `adherence`, and else answers as they would
+    have. Figures are exact expectations over that choice and the person's samples.
+
+    Attributes:
+        person: The agent's place in `table.agents`. Its answers cost nothing here.
+        advice_cost: What it costs to interrupt the person, in accuracy.
+        assumed: The adherence that the rule is planned for, if not the true one.
+        levels: Into how many parts each agent's confidence is cut.
+    """
+
+    person: int = struct.field(pytree_node=False)
+    adherence: float = 0.7
+    advice_cost: float = 0.0
+    assumed: float | None = None
+    levels: int = struct.field(pytree_node=False, default=4)
+
+    @property
+    def needs(self) -> tuple[Need, ...]:
+        return ("dense",)
+
+    def check(self) -> None:
+        check_count("person", self.person, 0)
+        check_count("levels", self.levels, most=MAX_LEVELS)
+        check_number("adherence", self.adherence, 0, 1)
+        check_number("advice_cost", self.advice_cost, 0)
+        if self.assumed is not None:
+            check_number("assumed", self.assumed, 0, 1)
+
+    def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
+        known, test = parts.train + parts.validation, parts.test
+        check_count("person", self.person, 0, test.num_agents - 1)
+        scale = ConfidenceScale.fit(known.first_samples(1))
+        rule = self._fit(self._situations(known, scale), self._gains(known), parts.params)
+
+        seen, agents = self._situations(test, scale), jnp.arange(test.num_agents)
+        worth = jnp.where(seen.offered, rule.worth[seen.level], 0)
+        bought = (agents == worth.argmax(1, keepdims=True)) & (worth > 0)
+        spoken = bought & seen.news & rule.speak[seen.level[:, None], agents, seen.signal]
+        lift = self.adherence * (spoken * self._gains(test)).sum(1)
+        cost, advised = (bought * test.cost[..., 0]).sum(1), 1.0 * spoken.any(1)
+        gain = lift - parts.params.penalty(cost) - self.advice_cost * advised
+        alone = test.mean_score()[:, self.person]
+        figures = {"accuracy": alone + lift, "cost": cost, "utility": alone + gain, "gain": gain}
+        return Record(figures | {"asks": 1.0 * bought.any(1), "advice_rate": advised}, {}, rule)
+
+    def _gains(self, items: Items) -> Float[Array, "item agent"]:
+        """Returns what the person would gain by taking each agent's first answer."""
+        return items.score[..., 0] - items.mean_score()[:, self.person, None]
+
+    def _situations(self, items: Items, scale: ConfidenceScale | None) -> _Situations:
+        first = items.first_samples(1)
+        offered = first.available[..., 0] & (jnp.arange(items.num_agents) != self.person)
+        level = jnp.zeros(offered.shape, int)
+        if scale is not None:
+            assert first.confidence is not None
+            sureness = jax.vmap(scale)(Evidence(first.available, first.answer, first.confidence))
+            edges = ndtri(jnp.arange(1, self.levels) / self.levels)
+            level = (sureness[:, 1] > edges).sum(-1)
+        drafts = items.answer[:, self.person, None]
+        said = first.answer != NO_ANSWER
+        matches = (said & (drafts == first.answer)).sum(-1)
+        samples = jnp.maximum(items.available[:, self.person].sum(-1, keepdims=True), 1)
+        news = offered & (matches < samples) & (said[..., 0] | (not items.schema.has_answers))
+        signal = level + self.levels * (2 * matches >= samples)
+        return _Situations(level[:, self.person], signal, offered, news)
+
+    def _fit(
+        self, seen: _Situations, gains: Float[Array, "item agent"], params: EnvParams
+    ) -> AdviceRule:
+        """Plans backwards from the mean gain of each signal, which is drawn towards 0."""
+        by_level = jax.nn.one_hot(seen.level, self.levels, axis=0)
+
+        def total(values: Array) -> Array:
+            sums = matmul(by_level, values.reshape(len(values), -1).astype(by_level.dtype))
+            return sums.reshape(self.levels, *values.shape[1:])
+
+        marks = seen.news[..., None] & (seen.signal[..., None] == jnp.arange(2 * self.levels))
+        counts = total(marks)
+        mean_gain = total(marks * gains[..., None]) / (counts + PRIOR_ITEMS)
+        assumed = self.adherence if self.assumed is None else self.assumed
+        edge = jnp.maximum(assumed * mean_gain - self.advice_cost, 0)
+        expected = (counts * edge).sum(-1) / jnp.maximum(total(seen.offered), 1)
+        return AdviceRule(expected - params.penalty(params.expected_cost), edge > 0)

@@ -1,0 +1,116 @@
+"""Learning to advise: by optimism where only adherence is unknown, or else by Q-learning."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdeleg.env import Record
+from jaxdeleg.errors import InputError
+from jaxdeleg.learn import QLearning, train
+from jaxdeleg.numerics.arrays import check_shape
+from jaxdeleg.numerics.bandits import Arms
+from jaxdeleg.numerics.checks import MAX_ROUNDS, check_chances, check_count, check_range
+from jaxdeleg.oversight.adherence import AdvisedTask, advised_choices, advised_process, speaks
+from jaxdeleg.oversight.process import Place, Process, check_number, check_process, draw
+from jaxdeleg.oversight.tabular import TABULAR, check_loop, graded, lookup, loop_for
+
+
+class _Adviser(struct.PyTreeNode):
+    """A person at work in a process. The fields mean what they do in `plan_advice`."""
+
+    process: Process
+    own: Float[Array, "state action"]
+    adherence: Float[Array, "state action"] | float
+    cost: float = 0.0
+
+    def check(self) -> None:
+        check_process(self.process)
+        states, actions = self.process.rewards.shape
+        check_shape("own", np.asarray(self.own), states=states, actions=actions)
+        check_chances("own", self.own)
+        if np.ndim(self.adherence):
+            check_shape("adherence", np.asarray(self.adherence), states=states, actions=actions)
+        check_range("adherence", self.adherence, 0, 1)
+        check_number("cost", self.cost, 0)
+
+    def _process_at(self, adherence: Array | float) -> Process:
+        return advised_process(self.process, self.own, adherence, self.cost)
+
+
+class OptimisticAdviser(_Adviser):
+    """Knows all but the adherence, and plans each episode on upper confidence bounds of it.
+
+    Attributes:
+        exploration: The width of the confidence bounds, as a share of UCB1's.
+    """
+
+    exploration: float = 0.5
+    episodes: int = struct.field(pytree_node=False, default=500)
+
+    def check(self) -> None:
+        super().check()
+        check_number("exploration", self.exploration, 0)
+        check_count("episodes", self.episodes, most=MAX_ROUNDS // self.process.steps)
+        if np.any((self.adherence < self.own - 1e-6) & (self.own < 1)):
+            raise InputError(
+                "adherence must be at least the person's own chance of each action, "
+                "or an upper bound on it is no optimism; QLearningAdviser allows less."
+            )
+
+    def run(self, key: PRNGKeyArray) -> Record:
+        truth, (states, actions) = self._process_at(self.adherence), self.own.shape
+        choices = advised_choices(self.own, self.adherence)
+
+        def play(arms: Arms, now: tuple[Array, Array, Array]) -> tuple[Arms, Array]:
+            episode, start_luck, luck = now
+            hope = jnp.clip(arms.upper(episode, self.exploration), self.own, 1)
+            policy = self._process_at(hope).values().policy
+            advice, chances = policy.argmax(1), (policy[..., None] * choices).sum(1)
+
+            def step(carry: tuple[Array, Array, Arms], luck: Array) -> tuple[tuple, None]:
+                state, over, arms = carry
+                taken = draw(chances[state], luck[0])
+                advised = (jnp.arange(states) == state)[:, None] & (policy[:, :-1] > 0) & ~over
+                there, ends = self.process.move(state, taken, luck[1])
+                return (there, over | ends, arms.record(advised, taken == advice[state])), None
+
+            first = draw(self.process.start_chances, start_luck), jnp.array(False), arms
+            return jax.lax.scan(step, first, luck)[0][2], truth.value(policy)
+
+        luck = jax.random.uniform(key, (self.episodes, self.process.steps + 1, 2))
+        times = jnp.arange(1, self.episodes + 1), luck[:, 0, 0], luck[:, 1:]
+        arms, values = jax.lax.scan(play, Arms.untried(states, actions), times)
+
+        # What it would do once it stops exploring. Untried advice is taken to change nothing.
+        estimate = jnp.where(arms.counts > 0, jnp.maximum(arms.means, self.own), self.own)
+        best = self._process_at(estimate).values().policy
+        record = graded(truth, best[None], advice_rate=speaks(actions))
+        regret = (record.figures["optimum"] - values).cumsum()
+        return Record({**record.figures, "regret": regret[-1]}, {"regret": regret}, record.learned)
+
+
+class QLearningAdviser(_Adviser):
+    """Knows nothing of the process or the person, and learns a table of each option's value."""
+
+    loop: QLearning = TABULAR
+
+    def check(self) -> None:
+        super().check()
+        check_loop(self.loop)
+
+    def run(self, key: PRNGKeyArray) -> Record:
+        truth, adherence = (
+            self._process_at(self.adherence),
+            jnp.ones_like(self.own) * self.adherence,
+        )
+
+        def person(place: Place) -> tuple[Array, Array]:
+            return jnp.asarray(self.own)[place[0]], adherence[place[0]]
+
+        task = AdvisedTask(self.process, person, self.cost)
+        history = train(
+            task, lookup, jnp.zeros_like(truth.rewards), loop_for(truth, self.loop), key
+        )
+        return graded(truth, history.weights, advice_rate=speaks(self.own.shape[1]))

@@ -1,0 +1,138 @@
+"""A finite decision process: a task for Q-learning whose exact values are known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from jaxdeleg.errors import InputError
+from jaxdeleg.learn import Observation, Outcome
+from jaxdeleg.numerics.arrays import check_shape
+from jaxdeleg.numerics.checks import check_chances, check_count, check_range
+from jaxdeleg.numerics.mdp import Values, value_iteration
+
+MAX_STEPS = 10_000
+MAX_TAIL = 0.01
+"""What lies past the last step may weigh this much, or the best policy would depend on the time."""
+
+Place = tuple[Int[Array, ""], Int[Array, ""]]
+"""The state, and the number of steps taken."""
+
+
+class Process(struct.PyTreeNode):
+    """A finite Markov decision process. As a task, its features are the one-hot state.
+
+    Attributes:
+        transitions: What a row lacks of 1 is the chance that the episode ends.
+        start: The chance of starting in each state. Uniform by default.
+        noise: Each reward is moved by a uniform draw from `-noise` to `noise`.
+        steps: An episode is cut off after so many, and values look so far ahead.
+    """
+
+    transitions: Float[Array, "state action state"]
+    rewards: Float[Array, "state action"]
+    start: Float[Array, " state"] | None = None
+    discount: float = 0.9
+    noise: float = 0.0
+    steps: int = struct.field(pytree_node=False, default=50)
+
+    @property
+    def start_chances(self) -> Float[Array, " state"]:
+        states = len(self.rewards)
+        return jnp.full(states, 1 / states) if self.start is None else jnp.asarray(self.start)
+
+    def values(self, policy: Float[Array, "state action"] | None = None) -> Values:
+        """Returns the exact values of a policy, by default the best."""
+        rewards = jnp.asarray(self.rewards, float)
+        transitions = jnp.asarray(self.transitions)
+        return value_iteration(transitions, rewards, self.discount, self.steps, policy=policy)
+
+    def value(self, policy: Float[Array, "state action"] | None = None) -> Float[Array, ""]:
+        """Returns the expected return from the start."""
+        return (self.start_chances * self.values(policy).state).sum()
+
+    def rate(self, policy: Float[Array, "state action"], marks: ArrayLike) -> Float[Array, ""]:
+        """Returns the discounted share of a policy's steps that have a mark `[state, action]`."""
+        counted = jnp.stack([jnp.broadcast_to(each, policy.shape) for each in (marks, 1.0)])
+        marked, total = jax.vmap(lambda each: self.replace(rewards=each).value(policy))(counted)
+        return marked / total
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Place, Observation]:
+        state = draw(self.start_chances, jax.random.uniform(key))
+        return (state, jnp.array(0)), self._observe(state)
+
+    def step(
+        self, state: Place, action: Int[Array, ""], key: PRNGKeyArray
+    ) -> tuple[Place, Observation, Outcome]:
+        (here, steps), (luck, jitter) = state, jax.random.uniform(key, (2,))
+        there, ends = self.move(here, action, luck)
+        reward = jnp.asarray(self.rewards)[here, action] + self.noise * (2 * jitter - 1)
+        outcome = Outcome(reward[None], ends, ~ends & (steps + 1 >= self.steps))
+        return (there, steps + 1), self._observe(there), outcome
+
+    def move(
+        self, state: Int[Array, ""], action: Int[Array, ""], luck: Float[Array, ""]
+    ) -> tuple[Int[Array, ""], Bool[Array, ""]]:
+        """Returns the next state for a uniform draw, and whether the episode ends instead."""
+        passed = luck >= _running_sum(jnp.asarray(self.transitions)[state, action])
+        return passed[:-1].sum(), passed[-1]
+
+    def _observe(self, state: Int[Array, ""]) -> Observation:
+        states, actions = np.shape(self.transitions)[:2]
+        return Observation(jax.nn.one_hot(state, states), jnp.ones(actions, bool))
+
+
+def draw(chances: Float[Array, " option"], luck: Float[Array, ""]) -> Int[Array, ""]:
+    """Returns the option on which a uniform draw from [0, 1) falls. Never one without a chance."""
+    totals = _running_sum(chances)
+    return (luck * totals[-1] >= totals[:-1]).sum()
+
+
+def is_share(values: ArrayLike) -> Bool[Array, ""]:
+    """Returns whether all values, which may be traced, lie from 0 to 1."""
+    return jnp.all(jnp.greater_equal(values, 0) & jnp.less_equal(values, 1))
+
+
+def are_chances(values: Float[Array, "*batch option"], may_end: bool = False) -> Bool[Array, ""]:
+    """Returns whether each row is a distribution or, if it `may_end`, part of one."""
+    excess = values.sum(-1) - 1
+    return (values >= 0).all() & ((excess if may_end else jnp.abs(excess)) <= 1e-4).all()
+
+
+def check_process(process: Process) -> None:
+    """Raises `InputError` if a shape or a value is wrong."""
+    if not isinstance(process, Process):
+        raise InputError(f"process must be a Process, not a {type(process).__name__}.")
+    check_shape("rewards", np.asarray(process.rewards), states=None, actions=None)
+    states, actions = np.shape(process.rewards)
+    transitions = np.asarray(process.transitions)
+    check_shape("transitions", transitions, states=states, actions=actions, reached=states)
+    check_range("rewards", process.rewards)
+    check_range("transitions", transitions, 0)
+    check_range("the sum of a row of transitions", transitions.sum(-1).round(4), 0, 1)
+    if process.start is not None:
+        check_shape("start", np.asarray(process.start), states=states)
+        check_chances("start", process.start)
+    check_number("discount", process.discount, 0, 1)
+    check_number("noise", process.noise, 0)
+    check_count("steps", process.steps, most=MAX_STEPS)
+    tail = np.ones(states)
+    for _ in range(process.steps):
+        tail = process.discount * (transitions @ tail).max(1)
+    if tail.max() > MAX_TAIL:
+        raise InputError(
+            f"after {process.steps} steps, rewards still count {tail.max():.0%}; "
+            "raise steps or lower the discount."
+        )
+
+
+def check_number(name: str, value: float, least: float = -np.inf, most: float = np.inf) -> None:
+    """Requires one finite number from `least` to `most`."""
+    if np.ndim(value):
+        raise InputError(f"{name} must be one number, not an array.")
+    check_range(name, value, least, most)
+
+
+def _running_sum(chances: Float[Array, " option"]) -> Float[Array, " option"]:
+    return chances.cumsum()
