@@ -15,7 +15,8 @@ from jaxdeleg.learn import Observation, Outcome, Task
 from jaxdeleg.numerics.arrays import Numbers, all_finite, check_shape, gap_tolerance, solver
 from jaxdeleg.numerics.checks import check_count
 from jaxdeleg.numerics.status import status_of
-from jaxdeleg.oversight.process import MAX_STEPS, Process, are_chances, draw, is_share
+from jaxdeleg.oversight.checks import are_chances, check_scalars, is_share
+from jaxdeleg.oversight.process import MAX_STEPS, Process, draw
 
 
 class AdvicePlan(struct.PyTreeNode):
@@ -93,8 +94,7 @@ def plan_advice(
     check_shape("own", own, states=states, actions=actions)
     if adherence.ndim:
         check_shape("adherence", adherence, states=states, actions=actions)
-    for name, number in {"cost": cost, "discount": discount}.items():
-        check_shape(name, jnp.asarray(number))
+    check_scalars(cost=cost, discount=discount)
     check_count("steps", steps, most=MAX_STEPS)
 
     person = Process(transitions, rewards, discount=discount, steps=steps)

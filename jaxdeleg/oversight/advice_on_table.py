@@ -12,7 +12,7 @@ from jaxdeleg.judges import Evidence
 from jaxdeleg.judges.confidence import ConfidenceScale
 from jaxdeleg.numerics.arrays import matmul
 from jaxdeleg.numerics.checks import check_count
-from jaxdeleg.oversight.process import check_number
+from jaxdeleg.oversight.checks import check_number
 from jaxdeleg.tables.arrays import PRIOR_ITEMS
 from jaxdeleg.tables.table import NO_ANSWER
 

@@ -11,12 +11,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdeleg.env import Parts, Record
 from jaxdeleg.env.protocols import Need
-from jaxdeleg.errors import InputError
 from jaxdeleg.judges import Evidence, SoloJudge
 from jaxdeleg.numerics.arrays import Numbers, all_finite, check_shape, solver
 from jaxdeleg.numerics.checks import check_count
 from jaxdeleg.numerics.status import status_of
-from jaxdeleg.oversight.process import are_chances, check_number, is_share
+from jaxdeleg.oversight.checks import are_chances, check_number, check_scalars, is_share
 
 CHOICES = ("act", "abstain", "defer")
 NODES = 64
@@ -59,6 +58,7 @@ def off_switch(
         approval: The chance of approval at each point, in place of that rule.
     """
     check_shape("utilities", utilities, points=None)
+    check_scalars(noise=noise, review_cost=review_cost)
     if weights is None:
         weights = jnp.full_like(utilities, 1 / len(utilities))
     if approval is None:
@@ -76,8 +76,7 @@ def normal_off_switch(
     mean: Numbers, spread: Numbers, *, noise: Numbers = 0.0, review_cost: Numbers = 0.0
 ) -> Deference:
     """Solves the game for a normal belief with standard deviation `spread`. See `off_switch`."""
-    check_shape("mean", mean)
-    check_shape("spread", spread)
+    check_scalars(mean=mean, spread=spread, noise=noise, review_cost=review_cost)
     hermite, hermite_weights, stakes, error_weights = (
         jnp.asarray(each, mean.dtype) for each in _quadratures()
     )
@@ -146,8 +145,6 @@ class OffSwitch(struct.PyTreeNode):
 def _deference(
     mean: Array, approved: Array, noise: Numbers, review_cost: Numbers, usable: Array
 ) -> Deference:
-    if jnp.ndim(noise) or jnp.ndim(review_cost):
-        raise InputError("noise and review_cost must be numbers. Use jax.vmap for a batch.")
     values = jnp.stack([mean, jnp.zeros_like(mean), approved - review_cost])
     status = status_of(usable & (noise >= 0) & all_finite(values))
     return Deference(values, values[2] - jnp.maximum(mean, 0), values.argmax(), status)

@@ -12,9 +12,10 @@ from jaxdeleg.env.protocols import Need
 from jaxdeleg.learn import Observation, Outcome, QLearning, Task, train
 from jaxdeleg.numerics.arrays import check_choice
 from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.oversight.checks import check_number
 from jaxdeleg.oversight.hidden_rewards import TREATMENTS, HiddenRewards, MonitoredWeights
 from jaxdeleg.oversight.monitors import Monitor, MonitoredTask, Watched, check_monitor
-from jaxdeleg.oversight.process import Process, check_number, check_process
+from jaxdeleg.oversight.process import Process, check_process
 from jaxdeleg.oversight.tabular import TABULAR, check_loop, graded, lookup, loop_for
 
 MAX_TRANSITIONS = 1_000_000

@@ -12,7 +12,8 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, Outcome, Task
 from jaxdeleg.numerics.arrays import Numbers, check_shape
 from jaxdeleg.numerics.checks import check_chances, check_count, check_range
-from jaxdeleg.oversight.process import Process, check_number, draw
+from jaxdeleg.oversight.checks import check_number
+from jaxdeleg.oversight.process import Process, draw
 
 MAX_MODES = 100
 

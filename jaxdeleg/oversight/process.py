@@ -11,6 +11,7 @@ from jaxdeleg.learn import Observation, Outcome
 from jaxdeleg.numerics.arrays import check_shape
 from jaxdeleg.numerics.checks import check_chances, check_count, check_range
 from jaxdeleg.numerics.mdp import Values, value_iteration
+from jaxdeleg.oversight.checks import check_number
 
 MAX_STEPS = 10_000
 MAX_TAIL = 0.01
@@ -75,7 +76,7 @@ class Process(struct.PyTreeNode):
         self, state: Int[Array, ""], action: Int[Array, ""], luck: Float[Array, ""]
     ) -> tuple[Int[Array, ""], Bool[Array, ""]]:
         """Returns the next state for a uniform draw, and whether the episode ends instead."""
-        passed = luck >= _running_sum(jnp.asarray(self.transitions)[state, action])
+        passed = luck >= jnp.asarray(self.transitions)[state, action].cumsum()
         return passed[:-1].sum(), passed[-1]
 
     def _observe(self, state: Int[Array, ""]) -> Observation:
@@ -85,19 +86,8 @@ class Process(struct.PyTreeNode):
 
 def draw(chances: Float[Array, " option"], luck: Float[Array, ""]) -> Int[Array, ""]:
     """Returns the option on which a uniform draw from [0, 1) falls. Never one without a chance."""
-    totals = _running_sum(chances)
+    totals = chances.cumsum()
     return (luck * totals[-1] >= totals[:-1]).sum()
-
-
-def is_share(values: ArrayLike) -> Bool[Array, ""]:
-    """Returns whether all values, which may be traced, lie from 0 to 1."""
-    return jnp.all(jnp.greater_equal(values, 0) & jnp.less_equal(values, 1))
-
-
-def are_chances(values: Float[Array, "*batch option"], may_end: bool = False) -> Bool[Array, ""]:
-    """Returns whether each row is a distribution or, if it `may_end`, part of one."""
-    excess = values.sum(-1) - 1
-    return (values >= 0).all() & ((excess if may_end else jnp.abs(excess)) <= 1e-4).all()
 
 
 def check_process(process: Process) -> None:
@@ -125,14 +115,3 @@ def check_process(process: Process) -> None:
             f"after {process.steps} steps, rewards still count {tail.max():.0%}; "
             "raise steps or lower the discount."
         )
-
-
-def check_number(name: str, value: float, least: float = -np.inf, most: float = np.inf) -> None:
-    """Requires one finite number from `least` to `most`."""
-    if np.ndim(value):
-        raise InputError(f"{name} must be one number, not an array.")
-    check_range(name, value, least, most)
-
-
-def _running_sum(chances: Float[Array, " option"]) -> Float[Array, " option"]:
-    return chances.cumsum()

@@ -10,7 +10,8 @@ from jaxdeleg.numerics.checks import check_count
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.mdp import Values, value_iteration
 from jaxdeleg.numerics.status import status_of
-from jaxdeleg.oversight.process import MAX_STEPS, are_chances, is_share
+from jaxdeleg.oversight.checks import are_chances, check_scalars, is_share
+from jaxdeleg.oversight.process import MAX_STEPS
 
 MAX_TRANSITIONS = 10_000_000
 
@@ -63,7 +64,7 @@ def safety_layer(
     count, states, actions = rewards.shape
     check_shape("transitions", transitions, states=states, actions=actions, reached=states)
     check_shape("updates", updates, rewards=count, states=states, actions=actions, next=count)
-    check_shape("discount", jnp.asarray(discount))
+    check_scalars(discount=discount)
     check_count("steps", steps, most=MAX_STEPS)
     size = transitions.size * count**2
     check_size("The layer", size, "transition chances", MAX_TRANSITIONS, "Use fewer states.")

@@ -10,7 +10,8 @@ from jaxdeleg.env import Record
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import QLearning
 from jaxdeleg.numerics.checks import check_count
-from jaxdeleg.oversight.process import Process, check_number
+from jaxdeleg.oversight.checks import check_number
+from jaxdeleg.oversight.process import Process
 
 TABULAR = QLearning(
     updates=1000,
