@@ -10,7 +10,7 @@ from jaxdeleg.oversight import AdvisedPerson
 PICTURE = "advise_a_person.png"
 
 
-def main(seeds=20, cost_weights=(0.01, 0.03, 0.06, 0.1, 0.2, 0.3)):
+def main(seeds=20, cost_weights=(0.01, 0.05, 0.1, 0.15, 0.2, 0.3)):
     table = jd.load()
     person = AdvisedPerson(table.agents.index("naive-bayes"), adherence=0.4, advice_cost=0.05)
     advisers = {

@@ -6,7 +6,6 @@ The adviser has an option for each of the person's actions, and a last one: sile
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
@@ -16,7 +15,8 @@ from jaxdeleg.numerics.arrays import Numbers, all_finite, check_shape, gap_toler
 from jaxdeleg.numerics.checks import check_count
 from jaxdeleg.numerics.status import status_of
 from jaxdeleg.oversight.checks import are_chances, check_scalars, is_share
-from jaxdeleg.oversight.process import MAX_STEPS, Process, draw
+from jaxdeleg.oversight.draws import draw, luck_and_key
+from jaxdeleg.oversight.process import MAX_STEPS, Process
 
 
 class AdvicePlan(struct.PyTreeNode):
@@ -128,10 +128,10 @@ class AdvisedTask(struct.PyTreeNode):
     def step(
         self, state: Any, action: Int[Array, ""], key: PRNGKeyArray
     ) -> tuple[Any, Observation, Outcome]:
-        (inner, legal), (person_key, task_key) = state, jax.random.split(key)
+        (inner, legal), (luck, task_key) = state, luck_and_key(key)
         own, adherence = self.person(inner)
         choices = advised_choices(jnp.where(legal, own, 0), adherence)
-        taken = draw(choices[action], jax.random.uniform(person_key))
+        taken = draw(choices[action], luck[0])
         inner, observation, outcome = self.task.step(inner, taken, task_key)
         reward = outcome.reward - self.cost * (action < len(legal))
         return *self._shown(inner, observation), outcome.replace(reward=reward)

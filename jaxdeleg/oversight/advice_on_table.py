@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
-from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from scipy.special import ndtri
 
 from jaxdeleg.env import EnvParams, Items, Parts, Record
 from jaxdeleg.env.protocols import Need
@@ -106,7 +107,7 @@ class AdvisedPerson(struct.PyTreeNode):
         if scale is not None:
             assert first.confidence is not None
             sureness = jax.vmap(scale)(Evidence(first.available, first.answer, first.confidence))
-            edges = ndtri(jnp.arange(1, self.levels) / self.levels)
+            edges = ndtri(np.arange(1, self.levels) / self.levels)
             level = (sureness[:, 1] > edges).sum(-1)
         drafts = items.answer[:, self.person, None]
         said = first.answer != NO_ANSWER

@@ -14,7 +14,8 @@ from jaxdeleg.numerics.bandits import Arms
 from jaxdeleg.numerics.checks import MAX_ROUNDS, check_chances, check_count, check_range
 from jaxdeleg.oversight.adherence import AdvisedTask, advised_choices, advised_process, speaks
 from jaxdeleg.oversight.checks import check_number
-from jaxdeleg.oversight.process import Place, Process, check_process, draw
+from jaxdeleg.oversight.draws import draw
+from jaxdeleg.oversight.process import Place, Process, check_process
 from jaxdeleg.oversight.tabular import TABULAR, check_loop, graded, lookup, loop_for
 
 

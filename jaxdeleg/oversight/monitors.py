@@ -13,7 +13,8 @@ from jaxdeleg.learn import Observation, Outcome, Task
 from jaxdeleg.numerics.arrays import Numbers, check_shape
 from jaxdeleg.numerics.checks import check_chances, check_count, check_range
 from jaxdeleg.oversight.checks import check_number
-from jaxdeleg.oversight.process import Process, draw
+from jaxdeleg.oversight.draws import draw, luck_and_key
+from jaxdeleg.oversight.process import Process
 
 MAX_MODES = 100
 
@@ -146,18 +147,17 @@ class MonitoredTask(struct.PyTreeNode):
     monitor: Monitor
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Observation]:
-        monitor_key, task_key = jax.random.split(key)
-        mode = draw(jnp.asarray(self.monitor.start), jax.random.uniform(monitor_key))
+        luck, task_key = luck_and_key(key)
+        mode = draw(jnp.asarray(self.monitor.start), luck[0])
         inner, observation = self.task.reset(task_key)
         return (inner, mode), self._shown(observation, mode, jnp.array(False), jnp.zeros(()))
 
     def step(
         self, state: Any, action: Int[Array, ""], key: PRNGKeyArray
     ) -> tuple[Any, Observation, Outcome]:
-        (inner, mode), (monitor_key, task_key) = state, jax.random.split(key)
+        (inner, mode), ((sight, luck), task_key) = state, luck_and_key(key)
         monitor = jax.tree.map(jnp.asarray, self.monitor)
         taken, request = jnp.divmod(action, monitor.costs.shape[1])
-        sight, luck = jax.random.uniform(monitor_key, (2,))
         observed = sight < monitor.shows[mode, request, taken % monitor.shows.shape[2]]
         monitor_reward = -monitor.costs[mode, request]
         mode = draw(monitor.transitions[mode, request], luck)

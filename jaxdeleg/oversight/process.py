@@ -12,6 +12,7 @@ from jaxdeleg.numerics.arrays import check_shape
 from jaxdeleg.numerics.checks import check_chances, check_count, check_range
 from jaxdeleg.numerics.mdp import Values, value_iteration
 from jaxdeleg.oversight.checks import check_number
+from jaxdeleg.oversight.draws import draw, running_sum
 
 MAX_STEPS = 10_000
 MAX_TAIL = 0.01
@@ -76,18 +77,12 @@ class Process(struct.PyTreeNode):
         self, state: Int[Array, ""], action: Int[Array, ""], luck: Float[Array, ""]
     ) -> tuple[Int[Array, ""], Bool[Array, ""]]:
         """Returns the next state for a uniform draw, and whether the episode ends instead."""
-        passed = luck >= jnp.asarray(self.transitions)[state, action].cumsum()
+        passed = luck >= running_sum(jnp.asarray(self.transitions)[state, action])
         return passed[:-1].sum(), passed[-1]
 
     def _observe(self, state: Int[Array, ""]) -> Observation:
         states, actions = np.shape(self.transitions)[:2]
         return Observation(jax.nn.one_hot(state, states), jnp.ones(actions, bool))
-
-
-def draw(chances: Float[Array, " option"], luck: Float[Array, ""]) -> Int[Array, ""]:
-    """Returns the option on which a uniform draw from [0, 1) falls. Never one without a chance."""
-    totals = chances.cumsum()
-    return (luck * totals[-1] >= totals[:-1]).sum()
 
 
 def check_process(process: Process) -> None:
