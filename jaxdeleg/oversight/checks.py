@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.numerics.arrays import check_shape
 from jaxdeleg.numerics.checks import check_range
 
 
@@ -21,6 +22,13 @@ def check_number(name: str, value: float, least: float = -np.inf, most: float = 
     """Requires one finite number from `least` to `most`."""
     check_scalars(**{name: value})
     check_range(name, value, least, most)
+
+
+def check_array(name: str, value: Any, **axes: int | None) -> None:
+    """Requires an array with these axes, as `check_shape` takes them."""
+    if not hasattr(value, "shape"):
+        raise InputError(f"{name} must be an array or nested lists, not a {type(value).__name__}.")
+    check_shape(name, value, **axes)
 
 
 def is_share(values: ArrayLike) -> Bool[Array, ""]:

@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, Outcome, Task
-from jaxdeleg.numerics.arrays import Numbers, check_shape
+from jaxdeleg.numerics.arrays import Numbers
 from jaxdeleg.numerics.checks import check_chances, check_count, check_range
-from jaxdeleg.oversight.checks import check_number
+from jaxdeleg.oversight.checks import check_array, check_number
 from jaxdeleg.oversight.draws import draw, luck_and_key
 from jaxdeleg.oversight.process import Process
 
@@ -78,7 +78,8 @@ class Monitor(struct.PyTreeNode):
         check_range("chance", shows, 0, 1)
         shape = np.shape(transitions)[:2]
         parts = start, transitions, np.reshape(shows, (*shape, -1)), np.full(shape, cost) * billed
-        return cls(*(np.asarray(each, float) for each in parts))
+        arrays: list[Any] = [np.asarray(each, float) for each in parts]
+        return cls(*arrays)
 
     def seeing_all(self) -> Self:
         """Returns the oracle's monitor, which costs the same but shows every reward."""
@@ -107,17 +108,17 @@ def check_monitor(monitor: Monitor, actions: int) -> None:
     """Raises `InputError` unless this is a sound monitor for a task with so many actions."""
     if not isinstance(monitor, Monitor):
         raise InputError(f"monitor must be a Monitor, not a {type(monitor).__name__}.")
-    start, transitions, shows, costs = map(np.asarray, jax.tree.leaves(monitor))
-    check_shape("monitor.costs", costs, modes=None, requests=None)
-    modes, requests = costs.shape
-    check_shape("monitor.start", start, modes=modes)
-    check_shape("monitor.transitions", transitions, modes=modes, requests=requests, reached=modes)
-    width = 1 if shows.shape[-1:] == (1,) else actions
-    check_shape("monitor.shows", shows, modes=modes, requests=requests, actions=width)
+    start, transitions, shows = monitor.start, monitor.transitions, monitor.shows
+    check_array("monitor.costs", monitor.costs, modes=None, requests=None)
+    modes, requests = monitor.costs.shape
+    check_array("monitor.start", start, modes=modes)
+    check_array("monitor.transitions", transitions, modes=modes, requests=requests, reached=modes)
+    width = 1 if np.shape(shows)[-1:] == (1,) else actions
+    check_array("monitor.shows", shows, modes=modes, requests=requests, actions=width)
     check_chances("monitor.start", start)
     check_chances("monitor.transitions", transitions)
     check_range("monitor.shows", shows, 0, 1)
-    check_range("monitor.costs", costs)
+    check_range("monitor.costs", monitor.costs)
 
 
 class Watched(struct.PyTreeNode):

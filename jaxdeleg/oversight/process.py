@@ -8,10 +8,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, Outcome
-from jaxdeleg.numerics.arrays import check_shape
 from jaxdeleg.numerics.checks import check_chances, check_count, check_range
 from jaxdeleg.numerics.mdp import Values, value_iteration
-from jaxdeleg.oversight.checks import check_number
+from jaxdeleg.oversight.checks import check_array, check_number
 from jaxdeleg.oversight.draws import draw, running_sum
 
 MAX_STEPS = 10_000
@@ -89,22 +88,21 @@ def check_process(process: Process) -> None:
     """Raises `InputError` if a shape or a value is wrong."""
     if not isinstance(process, Process):
         raise InputError(f"process must be a Process, not a {type(process).__name__}.")
-    check_shape("rewards", np.asarray(process.rewards), states=None, actions=None)
-    states, actions = np.shape(process.rewards)
-    transitions = np.asarray(process.transitions)
-    check_shape("transitions", transitions, states=states, actions=actions, reached=states)
+    check_array("rewards", process.rewards, states=None, actions=None)
+    (states, actions), transitions = process.rewards.shape, process.transitions
+    check_array("transitions", transitions, states=states, actions=actions, reached=states)
     check_range("rewards", process.rewards)
     check_range("transitions", transitions, 0)
     check_range("the sum of a row of transitions", transitions.sum(-1).round(4), 0, 1)
     if process.start is not None:
-        check_shape("start", np.asarray(process.start), states=states)
+        check_array("start", process.start, states=states)
         check_chances("start", process.start)
     check_number("discount", process.discount, 0, 1)
     check_number("noise", process.noise, 0)
     check_count("steps", process.steps, most=MAX_STEPS)
     tail = np.ones(states)
     for _ in range(process.steps):
-        tail = process.discount * (transitions @ tail).max(1)
+        tail = process.discount * (np.asarray(transitions) @ tail).max(1)
     if tail.max() > MAX_TAIL:
         raise InputError(
             f"after {process.steps} steps, rewards still count {tail.max():.0%}; "

@@ -22,6 +22,7 @@ from jaxdeleg.oversight import (
     advised_choices,
     plan_advice,
 )
+from jaxdeleg.oversight.draws import draw
 
 OWN, REWARDS = np.array([[0.6, 0.3, 0.1]]), np.array([[0, 1, 0.5]])
 
@@ -73,6 +74,12 @@ def test_the_plan_beats_every_other_policy_and_says_if_it_has_not_settled():
     assert found.values[0] == pytest.approx(best, rel=1e-5)
     assert value(found.advice[0]) == pytest.approx(best)
     assert found.status.tolist() == [Status.SOLVED, Status.FAILED]
+
+
+def test_a_draw_among_few_or_many_never_falls_on_an_option_without_a_chance():
+    few, luck = jnp.array([0, 0.1, 0, 0.3, 0]), np.array([0, 0.24, 0.26, 1 - 2.0**-24])
+    found = once(jax.vmap(lambda each: (draw(few, each), draw(jnp.pad(few, 5), each) - 5)), luck)
+    assert np.array(found).tolist() == [[1, 1, 3, 3]] * 2
 
 
 class Menu:
@@ -161,6 +168,7 @@ def test_the_example_shows_that_expecting_obedience_loses(tmp_path, monkeypatch,
         (QLearningAdviser(PROBE.replace(steps=1), *PERSON[1:]), "raise steps"),
         (QLearningAdviser(PROBE.replace(transitions=np.ones((2, 2, 2))), *PERSON[1:]), "a row"),
         (QLearningAdviser(*PERSON, TABULAR.replace(updates=0)), "loop.updates"),
+        (QLearningAdviser(PROBE, 0.5, 0.5), "own must be an array"),
         (QLearningAdviser(None, *PERSON[1:]), "must be a Process"),
         (AdvisedPerson("naive-bayes"), "person must be a whole number"),
         (AdvisedPerson(5), "from 0 to 4, not 5"),
