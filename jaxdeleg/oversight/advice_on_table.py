@@ -11,7 +11,6 @@ from jaxdeleg.env import EnvParams, Items, Parts, Record
 from jaxdeleg.env.protocols import Need
 from jaxdeleg.judges import Evidence
 from jaxdeleg.judges.confidence import ConfidenceScale
-from jaxdeleg.numerics.arrays import matmul
 from jaxdeleg.numerics.checks import check_count
 from jaxdeleg.oversight.checks import check_number
 from jaxdeleg.tables.arrays import PRIOR_ITEMS
@@ -121,16 +120,13 @@ class AdvisedPerson(struct.PyTreeNode):
         self, seen: _Situations, gains: Float[Array, "item agent"], params: EnvParams
     ) -> AdviceRule:
         """Plans backwards from the mean gain of each signal, which is drawn towards 0."""
-        by_level = jax.nn.one_hot(seen.level, self.levels, axis=0)
-
-        def total(values: Array) -> Array:
-            sums = matmul(by_level, values.reshape(len(values), -1).astype(by_level.dtype))
-            return sums.reshape(self.levels, *values.shape[1:])
-
-        marks = seen.news[..., None] & (seen.signal[..., None] == jnp.arange(2 * self.levels))
-        counts = total(marks)
-        mean_gain = total(marks * gains[..., None]) / (counts + PRIOR_ITEMS)
+        agents = jnp.arange(gains.shape[1])
+        added = jnp.stack([seen.offered, seen.news, seen.news * gains], -1)
+        empty = jnp.zeros((self.levels, len(agents), 2 * self.levels, 3))
+        sums = empty.at[seen.level[:, None], agents, seen.signal].add(added)
+        offered, counts, totals = jnp.moveaxis(sums, -1, 0)
+        mean_gain = totals / (counts + PRIOR_ITEMS)
         assumed = self.adherence if self.assumed is None else self.assumed
         edge = jnp.maximum(assumed * mean_gain - self.advice_cost, 0)
-        expected = (counts * edge).sum(-1) / jnp.maximum(total(seen.offered), 1)
+        expected = (counts * edge).sum(-1) / jnp.maximum(offered.sum(-1), 1)
         return AdviceRule(expected - params.penalty(params.expected_cost), edge > 0)
