@@ -151,9 +151,10 @@ def test_on_a_table_advice_is_bought_and_given_without_a_look_at_test_labels():
 def test_the_example_shows_that_expecting_obedience_loses(tmp_path, monkeypatch, unoptimised):
     monkeypatch.chdir(tmp_path)
     example = runpy.run_path(Path(__file__).parents[2] / "examples" / "advise_a_person.py")
-    summary = example["main"](seeds=4, cost_weights=[0.2]).summary()
-    aware, blind = summary.itertuples()
-    assert aware.gain > max(blind.gain, 0)
+    summary = example["main"](seeds=4, cost_weights=[0.01, 0.15]).summary()
+    cheap, aware, _, blind = summary.itertuples()
+    assert cheap.gain > 0.01
+    assert aware.gain > blind.gain + 0.005
     assert aware.cost < blind.cost
     assert (tmp_path / example["PICTURE"]).read_bytes().startswith(b"\x89PNG")
 
