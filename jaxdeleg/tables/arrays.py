@@ -109,6 +109,12 @@ class Items(struct.PyTreeNode):
         """Returns the same items with at most `count` samples of each agent."""
         return self._map_cells(lambda cells: cells[..., :count])
 
+    def from_sample(self, first: Int[Array, ""]) -> Self:
+        """Starts each agent at a later sample. Those before it come round again at the end."""
+        sample, count = jnp.arange(self.num_samples), self.available.sum(-1, keepdims=True)
+        source = jnp.where(sample < count, (sample + first) % jnp.maximum(count, 1), sample)
+        return self._map_cells(lambda cells: jnp.take_along_axis(cells, source, -1))
+
     def fold_samples(self, count: int) -> Self:
         """Makes each run of `count` samples an item of its own, to learn from all of them.
 
