@@ -38,6 +38,16 @@ def unoptimised():
     forget()
 
 
+@pytest.fixture(scope="module")
+def unoptimised_jit():
+    """The same for every plain `jit`."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def room_for_compiled_code():
     """JAX keeps what it compiles, and Linux ends a process that has 65,530 memory maps."""

@@ -3,6 +3,7 @@
 Results carry a `status` (see `Status`) and a `gap` computed afresh from the inputs.
 """
 
+from jaxdeleg.games.agreements import cooperation, vote_on_proposals
 from jaxdeleg.games.bilevel import t_step_bounds
 from jaxdeleg.games.bimatrix import nash
 from jaxdeleg.games.commitment import stackelberg, zero_sum
@@ -15,8 +16,18 @@ from jaxdeleg.games.contracts import (
 )
 from jaxdeleg.games.correlated import correlated_equilibrium, jpsro
 from jaxdeleg.games.credit import banzhaf, coalition_values, proxy_credit, sampled_shapley, shapley
+from jaxdeleg.games.dilemmas import (
+    dilemma,
+    grim_threshold,
+    with_contract,
+    with_mediator,
+    with_punishment,
+    with_repetition,
+)
 from jaxdeleg.games.files import read_nfg
+from jaxdeleg.games.leaders import causal_layers, leader_values
 from jaxdeleg.games.normal_form import expected_payoffs, exploitability, pure_nash
+from jaxdeleg.games.population import evolve, population_step, schelling
 from jaxdeleg.games.quantal import logit_equilibrium
 from jaxdeleg.games.repeated import memory_strategy, repeated_game, repeated_play
 from jaxdeleg.games.risk import least_risk_mix, risk_averse_equilibrium, risk_averse_response
@@ -28,16 +39,22 @@ __all__ = [
     "Status",
     "backward_induction",
     "banzhaf",
+    "causal_layers",
     "cheapest_incentive",
     "coalition_excess",
     "coalition_values",
     "constrained_equilibrium",
+    "cooperation",
     "core",
     "correlated_equilibrium",
     "cost_of_stability",
+    "dilemma",
+    "evolve",
     "expected_payoffs",
     "exploitability",
+    "grim_threshold",
     "jpsro",
+    "leader_values",
     "least_core",
     "least_risk_mix",
     "linear_contract",
@@ -45,6 +62,7 @@ __all__ = [
     "memory_strategy",
     "nash",
     "optimal_contract",
+    "population_step",
     "proxy_credit",
     "public_goods_game",
     "pure_nash",
@@ -54,11 +72,17 @@ __all__ = [
     "risk_averse_equilibrium",
     "risk_averse_response",
     "sampled_shapley",
+    "schelling",
     "semicore",
     "shapley",
     "smooth_contract",
     "stackelberg",
     "t_step_bounds",
     "verify_constrained",
+    "vote_on_proposals",
+    "with_contract",
+    "with_mediator",
+    "with_punishment",
+    "with_repetition",
     "zero_sum",
 ]
