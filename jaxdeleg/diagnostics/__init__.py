@@ -8,6 +8,7 @@ from jaxdeleg.diagnostics.diversity import (
     kstar_of_votes,
     rank_teams,
 )
+from jaxdeleg.diagnostics.empirical import empirical_game
 from jaxdeleg.diagnostics.episodes import attribute_episode
 from jaxdeleg.diagnostics.explain import (
     explain_behaviour,
@@ -26,6 +27,7 @@ from jaxdeleg.diagnostics.losses import brier_split, log_loss_split, runs_split,
 from jaxdeleg.diagnostics.observed import explain_policy
 from jaxdeleg.diagnostics.pool import Diagnosis, coverage_credit, diagnose
 from jaxdeleg.diagnostics.raters import rater_robustness
+from jaxdeleg.diagnostics.sampled import EmpiricalGame, sampled_game
 from jaxdeleg.diagnostics.scaling import (
     averaging_error,
     majority_accuracy,
@@ -39,6 +41,7 @@ from jaxdeleg.numerics.tally import effective_size
 __all__ = [
     "Credits",
     "Diagnosis",
+    "EmpiricalGame",
     "attribute_episode",
     "averaging_error",
     "brier_split",
@@ -47,6 +50,7 @@ __all__ = [
     "diagnose",
     "effective_size",
     "emergence",
+    "empirical_game",
     "error_correlation",
     "explain_behaviour",
     "explain_performance",
@@ -67,6 +71,7 @@ __all__ = [
     "rater_robustness",
     "runs_split",
     "sample_scaling",
+    "sampled_game",
     "someone_right",
     "someone_right_among",
     "squared_loss_split",
