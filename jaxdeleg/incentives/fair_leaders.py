@@ -1,0 +1,147 @@
+"""A mediator picks each round's leader, so that the players' returns stay even."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxdeleg.env import Record
+from jaxdeleg.learn.network import QNetwork
+from jaxdeleg.learn.qlearning import Observation, Outcome, QLearning, train
+from jaxdeleg.numerics.arrays import check_choice, check_shape
+from jaxdeleg.numerics.checks import check_count, check_range
+
+Returns = Float[Array, "*batch player"]
+State = tuple[Returns, Int[Array, ""]]
+"""The returns so far, and the number of rounds played."""
+RULES = ("greedy", "learned", "fixed", "rotation", "random")
+HIDDEN = (32,)
+
+
+def _gini(returns: Returns) -> Float[Array, "*batch"]:
+    weights = 0.5 ** jnp.arange(returns.shape[-1])
+    return (jnp.sort(returns) * weights).sum(-1) / weights.sum()
+
+
+FAIRNESS: dict[str, Callable[[Returns], Array]] = {
+    "min": lambda returns: returns.min(-1),
+    "nash": lambda returns: jnp.log(returns).sum(-1),
+    "gini": _gini,
+}
+
+
+class FairLeaders(struct.PyTreeNode):
+    """Picks who leads, and nothing else. `learned` holds the `leaders` and the final `returns`.
+
+    Attributes:
+        values: Everyone's payoff under each leader, as from `games.leader_values`.
+        rule: "greedy" makes the next returns fairest. "learned" is Q-learning on the returns so
+            far, rewarded by the change in fairness. The baselines are "fixed" on the first
+            leader, "rotation" and "random".
+        fairness: The "min" of the returns; "nash", the sum of their logarithms; or "gini", their
+            mean with weights that halve from the poorest up.
+        noise: Each payoff is off by up to this share of itself, uniformly.
+        loop: The settings of the learned rule. Its fairest snapshot is kept.
+    """
+
+    values: Float[Array, "leader player"]
+    rule: str = struct.field(pytree_node=False, default="greedy")
+    fairness: str = struct.field(pytree_node=False, default="min")
+    rounds: int = struct.field(pytree_node=False, default=20)
+    noise: float = 0.0
+    loop: QLearning = struct.field(
+        default_factory=partial(
+            QLearning, 1000, environments=8, snapshot_every=100, learning_rate=0.01, discount=0.9
+        )
+    )
+
+    def check(self) -> None:
+        check_choice("rule", self.rule, *RULES)
+        check_choice("fairness", self.fairness, *FAIRNESS)
+        check_range("values", self.values)
+        check_shape("values", jnp.asarray(self.values), leaders=None, players=None)
+        if self.fairness == "nash":
+            check_range("values under Nash fairness", self.values, 0, strict=True)
+        check_range("noise", self.noise, 0, 0.99)
+        check_count("rounds", self.rounds)
+        check_count("loop.updates", self.loop.updates)
+
+    def run(self, key: PRNGKeyArray) -> Record:
+        rule_key, play_key = jax.random.split(key)
+        leaders, returns = self._play(self._rule(rule_key), play_key)
+        fairness = self._fair(returns)
+        figures = {"fairness": fairness[-1], "welfare": returns[-1].sum()}
+        curves = {"fairness": fairness, "spread": jnp.ptp(returns, axis=1)}
+        figures["spread"] = curves["spread"][-1]
+        return Record(figures, curves, {"leaders": leaders, "returns": returns[-1]})
+
+    def reset(self, key: PRNGKeyArray) -> tuple[State, Observation]:
+        state = jnp.zeros(self.values.shape[1]), jnp.array(0)
+        return state, self._observe(state)
+
+    def step(
+        self, state: State, action: Int[Array, ""], key: PRNGKeyArray
+    ) -> tuple[State, Observation, Outcome]:
+        before, time = state
+        after = before + self.values[action] * self._luck(key)
+        change = self._fair(after) - jnp.where(time > 0, self._fair(before), 0)
+        reward = change if self.fairness == "nash" else change / self._scale
+        outcome = Outcome(reward[None], time + 1 == self.rounds, jnp.array(False))
+        return (after, time + 1), self._observe((after, time + 1)), outcome
+
+    def _rule(self, key: PRNGKeyArray) -> Callable[[State], Int[Array, ""]]:
+        count = len(self.values)
+        if self.rule == "greedy":
+            return lambda state: self._fair(state[0] + self.values).argmax()
+        if self.rule == "learned":
+            return self._learned(key)
+        order = jnp.arange(self.rounds) % count * (self.rule == "rotation")
+        if self.rule == "random":
+            order = jax.random.randint(key, (self.rounds,), 0, count)
+        return lambda state: order[state[1]]
+
+    def _learned(self, key: PRNGKeyArray) -> Callable[[State], Int[Array, ""]]:
+        network = QNetwork(1, len(self.values), HIDDEN)
+        start_key, train_key, trial_key = jax.random.split(key, 3)
+        start = network.init(start_key, self.reset(key)[1].features)
+        snapshots = train(self, network.apply, start, self.loop, train_key).weights
+
+        def choose(weights: Any, state: State) -> Int[Array, ""]:
+            return jnp.argmax(jnp.asarray(network.apply(weights, self._observe(state).features)))
+
+        def trial(weights: Any) -> Float[Array, ""]:
+            return self._fair(self._play(partial(choose, weights), trial_key)[1][-1])
+
+        best = jax.vmap(trial)(snapshots).argmax()
+        return partial(choose, jax.tree.map(lambda each: each[best], snapshots))
+
+    def _play(
+        self, rule: Callable[[State], Array], key: PRNGKeyArray
+    ) -> tuple[Int[Array, " round"], Float[Array, "round player"]]:
+        def lead(state: State, luck: Array) -> tuple[State, tuple[Array, Array]]:
+            leader = rule(state)
+            returns = state[0] + self.values[leader] * luck
+            return (returns, state[1] + 1), (leader, returns)
+
+        return jax.lax.scan(lead, self.reset(key)[0], self._luck(key, self.rounds))[1]
+
+    def _observe(self, state: State) -> Observation:
+        returns, time = state[0] / self._scale, state[1]
+        progress = jnp.stack([returns.mean(), time]) / self.rounds
+        features = jnp.append(returns - returns.mean(), progress)
+        return Observation(features, jnp.ones(len(self.values), bool))
+
+    def _luck(self, key: PRNGKeyArray, *shape: int) -> Returns:
+        draws = jax.random.uniform(key, (*shape, self.values.shape[1]), minval=-1)
+        return 1 + self.noise * draws
+
+    def _fair(self, returns: Returns) -> Float[Array, "*batch"]:
+        return FAIRNESS[self.fairness](returns)
+
+    @property
+    def _scale(self) -> Float[Array, ""]:
+        return jnp.where(self.values.any(), jnp.abs(self.values).max(), 1.0)

@@ -1,0 +1,115 @@
+"""A leader learns what to choose, while a follower who knows the rewards finishes each job."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxdeleg.env import Need, Parts, Record
+from jaxdeleg.numerics.arrays import check_shape, near_best
+from jaxdeleg.numerics.bandits import Arms, confidence_radius
+from jaxdeleg.numerics.checks import check_count, check_range
+
+MAX_CANDIDATES = 1024
+
+
+class LeaderLearner(struct.PyTreeNode):
+    """Picks a row. The follower picks its best column, and both win 1 with that cell's chance.
+
+    Attributes:
+        candidates: Tables of which one is `rewards`. The leader drops those that the follower's
+            moves or the rewards contradict, and plays the best row of any that is left. Without
+            candidates, or with none left, it runs UCB over the rows.
+        exploration: The width of the confidence bounds, as a share of UCB1's.
+    """
+
+    rewards: Float[Array, "row column"]
+    candidates: Float[Array, "candidate row column"] | None = None
+    exploration: float = 1.0
+    rounds: int = struct.field(pytree_node=False, default=5000)
+
+    def check(self) -> None:
+        check_range("rewards", self.rewards, 0, 1)
+        check_shape("rewards", jnp.asarray(self.rewards), rows=None, columns=None)
+        if self.candidates is not None:
+            rows, columns = self.rewards.shape
+            check_range("candidates", self.candidates, 0, 1)
+            tables = jnp.asarray(self.candidates)
+            check_shape("candidates", tables, candidates=None, rows=rows, columns=columns)
+        check_range("exploration", self.exploration, 0)
+        check_count("rounds", self.rounds)
+
+    def run(self, key: PRNGKeyArray) -> Record:
+        return self.play(jnp.zeros_like(self.rewards), key)
+
+    def play(self, prices: Float[Array, "row column"], key: PRNGKeyArray) -> Record:
+        """Plays with a known price on each cell. `learned` is the favourite row and its column."""
+        rows = jnp.arange(len(prices))
+        response = (self.rewards - prices).argmax(1)
+        chance, price = self.rewards[rows, response], prices[rows, response]
+        if self.candidates is not None:
+            imagined = self.candidates - prices
+            hopes, explains = imagined.max(2), near_best(imagined, 0)[:, rows, response]
+
+        def lead(arms: Arms, now: tuple[Array, Array]) -> tuple[Arms, Int[Array, ""]]:
+            time, luck = now
+            index = arms.upper(time, self.exploration)
+            if self.candidates is not None:
+                radius = confidence_radius(arms.counts, time, self.exploration)
+                fits = explains & (jnp.abs(hopes - arms.means) <= radius)
+                left = (fits | (arms.counts == 0)).all(1)
+                hope = jnp.where(left[:, None], hopes, -jnp.inf).max(0)
+                index = jnp.where(left.any(), hope, index)
+            row = index.argmax()
+            return arms.record(rows == row, (luck < chance) - price), row
+
+        times, luck = jnp.arange(1, self.rounds + 1), jax.random.uniform(key, (self.rounds,))
+        arms, played = jax.lax.scan(lead, Arms.untried(len(rows)), (times, luck))
+        values, favourite = chance - price, arms.counts.argmax()
+        regret = (values.max() - values[played]).cumsum()
+        figures = {"value": values[favourite], "optimum": values.max(), "regret": regret[-1]}
+        return Record(figures, {"regret": regret}, jnp.stack([favourite, response[favourite]]))
+
+
+class TierLearner(struct.PyTreeNode):
+    """`LeaderLearner` on a table: the leader picks a tier of price, and the follower an agent.
+
+    Rewards are the agents' accuracies on the training items, less their prices. `learned` is the
+    agent that ends up with the work, and `utility` is its own on the test items it has rows for.
+
+    Attributes:
+        tiers: The agents, cheapest first, are cut into at most this many equal runs.
+        candidates: If above 0, the leader knows the accuracies but not whose they are. It weighs
+            this many ways to deal them out: the true one, and others at random.
+    """
+
+    exploration: float = 1.0
+    tiers: int = struct.field(pytree_node=False, default=3)
+    candidates: int = struct.field(pytree_node=False, default=0)
+    rounds: int = struct.field(pytree_node=False, default=5000)
+    needs: ClassVar[tuple[Need, ...]] = ()
+
+    def check(self) -> None:
+        check_range("exploration", self.exploration, 0)
+        check_count("tiers", self.tiers)
+        check_count("candidates", self.candidates, 0, MAX_CANDIDATES)
+        check_count("rounds", self.rounds)
+
+    def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
+        params, test, accuracy = parts.params, parts.test, parts.train.accuracy()
+        width = -(-len(accuracy) // self.tiers)
+        by_price = jnp.argsort(params.expected_cost)
+        agents = jnp.pad(by_price, (0, -len(accuracy) % width), "edge").reshape(-1, width)
+        deal_key, play_key = jax.random.split(key)
+        candidates = None
+        if self.candidates:
+            copies = jnp.tile(accuracy, (self.candidates - 1, 1))
+            dealt = jax.random.permutation(deal_key, copies, axis=1, independent=True)
+            candidates = jnp.vstack([accuracy, dealt])[:, agents]
+        learner = LeaderLearner(accuracy[agents], candidates, self.exploration, self.rounds)
+        record = learner.play(params.penalty(params.expected_cost)[agents], play_key)
+        agent = agents[*record.learned]
+        utility = test.agent_means(test.score - params.penalty(test.cost))[agent]
+        return record.replace(figures={**record.figures, "utility": utility}, learned=agent)
