@@ -36,6 +36,7 @@ MOST_ENUMERATED = 13
 MOST_AGENTS = 500
 
 Game = Callable[[Members, PRNGKeyArray], Float[Array, ""]]
+_terms_of = jax.jit(EnvParams.of)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +143,7 @@ def terms(items: Items, cost_weight: float | EnvParams) -> EnvParams:
     if isinstance(cost_weight, EnvParams):
         return cost_weight
     check_cost_weight(cost_weight)
-    return jax.jit(EnvParams.of)(items, cost_weight)
+    return _terms_of(items, cost_weight)
 
 
 def with_members(items: Items, members: Members, absent: str, key: PRNGKeyArray) -> Items:
