@@ -127,9 +127,9 @@ def sampled_game(
     names = tuple(tuple(map(str, own)) for own in by_player(choices, players, 2))
     layout = Profiles(names, symmetric)
     check_count("items", items, 2)
-    if table is None:
-        data, family = np.arange(items), np.arange(items)
-    else:
+    data: Any = np.arange(items)
+    family = data
+    if table is not None:
         table = scored_items(table, items, seed)
         data, family = Items.of(table), table.family
     check_rollouts(layout, family, repeats, resamples)

@@ -73,10 +73,9 @@ class FairLeaders(struct.PyTreeNode):
     def run(self, key: PRNGKeyArray) -> Record:
         rule_key, play_key = jax.random.split(key)
         leaders, returns = self._play(self._rule(rule_key), play_key)
-        fairness = self._fair(returns)
-        figures = {"fairness": fairness[-1], "welfare": returns[-1].sum()}
-        curves = {"fairness": fairness, "spread": jnp.ptp(returns, axis=1)}
-        figures["spread"] = curves["spread"][-1]
+        curves = {"fairness": self._fair(returns), "spread": jnp.ptp(returns, axis=1)}
+        figures = {name: curve[-1] for name, curve in curves.items()}
+        figures["welfare"] = returns[-1].sum()
         return Record(figures, curves, {"leaders": leaders, "returns": returns[-1]})
 
     def reset(self, key: PRNGKeyArray) -> tuple[State, Observation]:
@@ -105,13 +104,13 @@ class FairLeaders(struct.PyTreeNode):
         return lambda state: order[state[1]]
 
     def _learned(self, key: PRNGKeyArray) -> Callable[[State], Int[Array, ""]]:
-        network = QNetwork(1, len(self.values), HIDDEN)
+        network: Any = QNetwork(1, len(self.values), HIDDEN)
         start_key, train_key, trial_key = jax.random.split(key, 3)
         start = network.init(start_key, self.reset(key)[1].features)
         snapshots = train(self, network.apply, start, self.loop, train_key).weights
 
         def choose(weights: Any, state: State) -> Int[Array, ""]:
-            return jnp.argmax(jnp.asarray(network.apply(weights, self._observe(state).features)))
+            return network.apply(weights, self._observe(state).features).argmax()
 
         def trial(weights: Any) -> Float[Array, ""]:
             return self._fair(self._play(partial(choose, weights), trial_key)[1][-1])

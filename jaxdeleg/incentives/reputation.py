@@ -4,7 +4,6 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
@@ -58,7 +57,7 @@ class Reputation(struct.PyTreeNode):
         check_range("discount", self.discount, 0, 1)
         check_range("rate", self.rate, 0)
         check_chances("start", self.start)
-        check_shape("start", np.asarray(self.start), scripts=len(SCRIPTS))
+        check_shape("start", jnp.asarray(self.start), scripts=len(SCRIPTS))
         check_count("rounds", self.rounds, 1, 1000)
         check_count("generations", self.generations)
         moves = self.generations * self.rounds * self.members

@@ -4,7 +4,6 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -98,7 +97,7 @@ class Society(struct.PyTreeNode):
         for name in ("learning_rate", "discount", "exploration"):
             check_range(name, getattr(self, name), 0, 1)
         check_range("marks", self.marks)
-        check_shape("marks", np.asarray(self.marks), marks=4)
+        check_shape("marks", jnp.asarray(self.marks), marks=4)
         check_count("rounds", self.rounds)
         check_size("A seed", self.rounds * self.members, "moves", MAX_MOVES, "Use fewer rounds.")
 
@@ -161,6 +160,6 @@ class Society(struct.PyTreeNode):
                 just, unjust = just + (punishes & guilty), unjust + (punishes & ~guilty)
         for name in habits.keys() - views.keys():
             habits[name] = habits[name].replace(reward=earned)
-        deeds = ~defects, defects, just, unjust
-        records = records.after(sum(m * deed for m, deed in zip(self.marks, deeds, strict=True)))
+        kind, mean, fair, unfair = self.marks
+        records = records.after(jnp.where(defects, mean, kind) + fair * just + unfair * unjust)
         return (habits, records), (defects, just, unjust, earned + policing, records.score)

@@ -49,6 +49,14 @@ def test_shapley_values_by_hand(value, expected):
     assert games.shapley(table).credit == pytest.approx(expected, abs=1e-6)
 
 
+def test_credits_add_up_treat_twins_alike_and_give_nothing_for_nothing():
+    # Players 0 and 1 count only by their number, and player 3 not at all.
+    worth = np.random.default_rng(0).random((3, 2))[MEMBERS[:, :2].sum(1), MEMBERS[:, 2]]
+    credit = np.asarray(games.shapley(worth).credit)
+    expected = (worth[-1] - worth[0], credit[1], 0)
+    assert (credit.sum(), credit[0], credit[3]) == pytest.approx(expected, abs=1e-6)
+
+
 @pytest.mark.parametrize("players, count", [(1, 3), (5, 32_769), (11, 101)])
 def test_shapley_and_banzhaf_match_their_definitions(players, count):
     values = np.random.default_rng(0).random((count, 2**players))

@@ -52,6 +52,7 @@ def test_chicken():
     assert best.payoffs.sum() == pytest.approx(10.5)
     assert 34 * fairest.joint[:2, :2].ravel() == pytest.approx([9, 10, 10, 5])
     assert fairest.payoffs.sum() == pytest.approx(144 / 17)
+    assert 1 - np.sum(fairest.joint**2) == pytest.approx(25 / 34)
 
 
 def test_welfare_matches_highs():

@@ -31,6 +31,13 @@ def test_sequential_public_goods(options, path, payoffs):
     assert plan.payoffs == pytest.approx(payoffs, abs=1e-6)
 
 
+def test_all_give_full_effort_when_each_ones_share_of_it_exceeds_its_cost():
+    for extra, cooperation, penalty in np.random.default_rng(0).uniform(0.05, 2, (20, 3)).tolist():
+        options = {"cooperation": cooperation, "multiplier": 3 + extra, "penalty": penalty}
+        plan = games.backward_induction(games.public_goods_game(3, [0, 0.5, 1], **options))
+        assert plan.path.tolist() == [2, 2, 2]
+
+
 def test_backward_induction_matches_recursion_when_a_player_moves_twice():
     def outcome(game, movers):
         if not movers:

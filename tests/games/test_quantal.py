@@ -92,6 +92,7 @@ def test_a_risky_and_a_safe_action():
     found = respond([payoffs], [others], [0.5, 0])
     assert found.mix == pytest.approx(np.array([[0.25, 0.75], [1, 0]]), abs=1e-5)
     assert found.mean[0] - 0.5 * found.risk[0] == pytest.approx(3.125)
+    assert (found.mean[1], found.risk[1]) == pytest.approx((4, 4), abs=1e-4)
     safest = Probe(least_risk_mix, "mix")
     found = safest([payoffs], [others], [3.25, 4.5])
     assert found.status.tolist() == [Status.SOLVED, Status.INFEASIBLE]

@@ -65,6 +65,13 @@ def test_labels_that_are_not_yet_revealed_change_nothing():
     assert (one[:121] == other[:121]).all() and (one[121:] != other[121:]).any()
 
 
+def test_orch_asks_the_same_agents_whatever_the_key():
+    items = drifting(200)
+    policy = started(Orch(rate=0.2), items)
+    other = jax.jit(stream)(policy, items, EnvParams.of(items), jax.random.key(1), delay=20)
+    np.testing.assert_array_equal(run(policy, items, delay=20)[1].paid_at, other[1].paid_at)
+
+
 def test_regret_with_one_paid_agent_grows_more_slowly_than_time():
     items = Items.of(synthetic([0.5, 0.8, 0.6], items=8000))
     asked = run(started(DualAveraging(), items), items)[1].paid_at[..., 0] >= 0

@@ -11,6 +11,7 @@ import jaxdeleg as jd
 from jaxdeleg.env import Items
 from jaxdeleg.learn import AgentRouter, Rlae
 from jaxdeleg.learn.routers import smooth_top_k
+from jaxdeleg.numerics.enumeration import subset_members
 from jaxdeleg.policies.cascade_routing import next_agent, set_values
 from jaxdeleg.policies.knapsack import hire, hiring_bar
 from jaxdeleg.policies.opera import OperaPolicy, OperaRules, area_under_curve, tempered
@@ -138,6 +139,8 @@ def test_online_knapsack():
     )
     hired = hire(jnp.array([5.0, 3, 8, 20]), jnp.array([5.0, 2, 2, 4]), 10, 1, 10)
     assert hired.tolist() == [True, False, True, False]
+    affordable = subset_members(4)[subset_members(4) @ [5, 2, 2, 4] <= 10]
+    assert (np.dot(hired, [5, 3, 8, 20]), (affordable @ [5, 3, 8, 20]).max()) == (13, 31)
     value, price = np.random.default_rng(0).uniform(1, 3, (2, 200, 8))
     hired = jax.vmap(lambda *each: hire(*each, 6, 1 / 3, 3))(value, price)
     assert (hired * price).sum(1).min() > 0 and (hired * price).sum(1).max() <= 6 + 1e-5
@@ -154,5 +157,5 @@ def test_cascade_routing():
     assert choose(quality, price, jnp.zeros(2, bool), jnp.ones(2, bool)) == 0
     for proven, both, agent in [(0.9, 0.795336, -1), (0.4, 0.574995, 1)]:
         quality[0] = proven
-        assert values(quality, price)[3] == pytest.approx(both, abs=3e-4)
+        assert values(quality, price)[1::2] == pytest.approx([proven - 0.05, both], abs=3e-4)
         assert choose(quality, price, asked, ~asked) == agent

@@ -24,6 +24,7 @@ def test_pgr_and_its_summaries():
 def test_aiq():
     points = np.array([(1, 0.5), (2, 0.8), (3, 0.7), (4, 0.9)])
     assert envelope(points).tolist() == [[1, 0.5], [2, 0.8], [4, 0.9]]
+    assert np.interp(3, *envelope(points).T) == pytest.approx(0.85)
     assert envelope(np.array([(1, 0.5), (2, 0.6), (3, 0.9)])).tolist() == [[1, 0.5], [3, 0.9]]
     assert [aiq(points, 1, 4), aiq(points, 1, 4, "max")] == pytest.approx([2.35 / 3, 0.5875])
     assert aiq(points, 0, 5) == pytest.approx((2.35 + 0.9) / 5)
