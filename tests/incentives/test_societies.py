@@ -129,6 +129,12 @@ def test_learners_cooperate_only_where_punishing_pays_and_the_fine_deters(option
         assert record(useless).figures["cooperation"].max() < 0.1
 
 
+def test_partner_choice_raises_cooperation_in_a_mild_dilemma():
+    mild = Society([[[2, 0], [2.2, 0.2]], [[2, 2.2], [0, 0.2]]], reputation=True, memory=1)
+    result = jd.simulate({"drawn": mild, "chosen": mild.replace(partner_choice=True)})
+    assert result.summary(versus="drawn").cooperation_low[1] > 0
+
+
 @pytest.mark.parametrize(
     "simulation, message",
     [
