@@ -9,6 +9,7 @@ from jaxdeleg.games.commitment import stackelberg, zero_sum
 from jaxdeleg.games.constrained import constrained_equilibrium, verify_constrained
 from jaxdeleg.games.contracts import (
     cheapest_incentive,
+    contract_response,
     linear_contract,
     optimal_contract,
     smooth_contract,
@@ -32,6 +33,7 @@ __all__ = [
     "coalition_excess",
     "coalition_values",
     "constrained_equilibrium",
+    "contract_response",
     "core",
     "correlated_equilibrium",
     "cost_of_stability",

@@ -11,10 +11,10 @@ from jaxdeleg.numerics.arrays import (
     binary_scale,
     check_choice,
     check_shape,
+    favoured_best,
     first_best,
     gap_tolerance,
     matmul,
-    near_best,
     normalised,
     solver,
     tie_tolerance,
@@ -122,7 +122,7 @@ def stackelberg(
 
 def _pure(leader: Array, follower: Array, weak: bool) -> tuple[Array, Array, Array]:
     preference = -leader if weak else leader
-    responses = jnp.argmax(jnp.where(near_best(follower, 0), preference, -jnp.inf), axis=1)
+    responses = favoured_best(follower, preference)
     row = jnp.argmax(leader[jnp.arange(len(leader)), responses])
     return jax.nn.one_hot(row, len(leader), dtype=leader.dtype), responses[row], jnp.bool_(True)
 

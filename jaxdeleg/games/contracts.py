@@ -13,6 +13,7 @@ from jaxdeleg.numerics.arrays import (
     Numbers,
     all_finite,
     check_shape,
+    favoured_best,
     first_best,
     matmul,
     solver,
@@ -39,6 +40,13 @@ class Contract(Incentive):
     by_action: Incentive  # Each field has a leading axis of actions.
 
 
+class Response(struct.PyTreeNode):
+    """The agent's best action under given payments, and what the principal then keeps."""
+
+    action: Int[Array, ""]
+    value: Float[Array, ""]
+
+
 class SmoothContract(struct.PyTreeNode):
     """What given payments bring about when the agent chooses by a softmax."""
 
@@ -55,12 +63,17 @@ def cheapest_incentive(
     action_costs: Numbers,
     action: Numbers,
     *,
-    margin: float = 0.0,
+    margin: Numbers = 0.0,
+    cap: Numbers | None = None,
     max_pivots: int | None = None,
 ) -> Incentive:
     """Returns the least expected payment that induces one action; `INFEASIBLE` if none can.
 
     Arguments and gradients are as in `optimal_contract`. An action out of range is `FAILED`.
+
+    Args:
+        margin: One number, or one for each other action.
+        cap: The largest payment allowed.
     """
     _check(outcome_probs, action_costs)
     is_target = jnp.arange(len(action_costs)) == action
@@ -69,7 +82,11 @@ def cheapest_incentive(
     extra_costs = _difference(action_costs, cost) - jnp.where(is_target, 0, margin).astype(
         cost.dtype
     )
-    best = linear_program(probs, temptations, extra_costs, max_pivots=max_pivots)
+    matrix, bounds = temptations, extra_costs
+    if cap is not None:
+        matrix = jnp.vstack([matrix, jnp.eye(len(probs), dtype=probs.dtype)])
+        bounds = jnp.append(bounds, jnp.full_like(probs, cap))
+    best = linear_program(probs, matrix, bounds, max_pivots=max_pivots)
     gap = (matmul(temptations, best.x) - extra_costs).max()
     return Incentive(
         best.x, best.value, gap, jnp.where(is_target.any(), best.status, Status.FAILED.value)
@@ -106,7 +123,7 @@ def optimal_contract(
         )
 
     by_action = jax.vmap(induce)(jnp.arange(len(action_costs)))
-    return _best_of(by_action, matmul(outcome_probs, outcome_values))
+    return best_incentive(by_action, matmul(outcome_probs, outcome_values))
 
 
 @solver("outcome_probs", "action_costs", "outcome_values")
@@ -133,7 +150,19 @@ def linear_contract(
     by_action = Incentive(
         share[:, None] * base, share * earned, gap, status_of(finite & holds, finite)
     )
-    return _best_of(by_action, matmul(outcome_probs, outcome_values))
+    return best_incentive(by_action, matmul(outcome_probs, outcome_values))
+
+
+@solver("outcome_probs", "action_costs", "outcome_values", "payments")
+def contract_response(
+    outcome_probs: Numbers, action_costs: Numbers, outcome_values: Numbers, payments: Numbers
+) -> Response:
+    """Returns what the agent does under given payments. Differences of rounding count as ties."""
+    _check(outcome_probs, action_costs, outcome_values=outcome_values, payments=payments)
+    pay = matmul(outcome_probs, payments)
+    kept = matmul(outcome_probs, outcome_values) - pay
+    action = favoured_best(pay - action_costs, kept, tie_tolerance(pay) * jnp.abs(pay).max())
+    return Response(action, kept[action])
 
 
 @solver("outcome_probs", "action_costs", "outcome_values", "payments")
@@ -182,7 +211,7 @@ def _balanced(shifts: Float[Array, "actions outcomes"]) -> Float[Array, "actions
     return shifts - jnp.where(is_noise, total * jnp.abs(fixed) / moved, 0)
 
 
-def _best_of(by_action: Incentive, revenue: Float[Array, " actions"]) -> Contract:
+def best_incentive(by_action: Incentive, revenue: Float[Array, " actions"]) -> Contract:
     """Picks the action that leaves the principal the most."""
     solved = by_action.status == Status.SOLVED
     values = revenue - by_action.expected_payment

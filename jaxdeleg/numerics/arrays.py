@@ -131,8 +131,20 @@ def near_best(
     return values >= values.max(axis, keepdims=True) - tolerance
 
 
+def favoured_best(
+    values: Float[Array, "*shape"], preference: Float[Array, "*shape"], tolerance: Numbers = 0
+) -> Int[Array, "..."]:
+    """Returns a follower's best response, with ties broken by the leader's preference."""
+    return jnp.argmax(jnp.where(near_best(values, tolerance), preference, -jnp.inf), -1)
+
+
 def first_best(
     values: Float[Array, "*shape"], tolerance: Numbers, axis: int = -1
 ) -> Int[Array, "..."]:
     """Returns the lowest index whose value is within the tolerance of the largest."""
     return jnp.argmax(near_best(values, tolerance, axis), axis)
+
+
+def drawn(thresholds: Float[Array, "*#draw step"], luck: Float[Array, "*#draw"]) -> Array:
+    """Turns uniform numbers into choices, given the running sums of all chances but the last."""
+    return (luck[..., None] >= thresholds).sum(-1)
