@@ -66,6 +66,13 @@ class SimulationResult:
             rows.append(place)
         return pd.DataFrame(rows)
 
+    def intervals(
+        self, name: str | None = None, cost_weight: float | None = None
+    ) -> dict[str, Interval]:
+        """Returns each figure of one `record` with its 95% interval."""
+        figures = self.record(name, cost_weight).figures
+        return {figure: self._interval(values) for figure, values in figures.items()}
+
     def curves(self, points: int = 200) -> pd.DataFrame:
         """Returns each curve's mean over seeds and its 95% interval, at up to `points` rounds."""
         frames = []
