@@ -1,0 +1,124 @@
+"""Tuning a continuous incentive for a follower who solves a whole decision problem in response."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxdeleg.numerics.arrays import check_shape, drawn
+from jaxdeleg.numerics.checks import check_chances, check_count, check_range
+from jaxdeleg.numerics.mdp import value_iteration
+
+
+class IncentiveProblem(struct.PyTreeNode):
+    """A follower's decision process in each context. The incentive moves rewards alone.
+
+    The follower gets `follower_rewards + features @ incentive` and plays the policy of soft value
+    iteration. The leader gets `leader_rewards` less `leader_share` of that payment.
+
+    Attributes:
+        transitions: What a row lacks of 1 is the chance that the episode ends.
+        start: The joint chances of the context and the first state.
+        leader_share: 1 if the leader pays the incentive, and 0 if it comes free.
+        steps: The steps of value iteration, and the length of a sampled trajectory.
+    """
+
+    transitions: Float[Array, "context state action state"]
+    follower_rewards: Float[Array, "context state action"]
+    leader_rewards: Float[Array, "context state action"]
+    features: Float[Array, "context state action incentive"]
+    start: Float[Array, "context state"]
+    temperature: float = 0.05
+    discount: float = 0.9
+    leader_share: float = 1.0
+    steps: int = struct.field(pytree_node=False, default=50)
+
+    def check(self) -> None:
+        """Raises `InputError` if a shape or a value is wrong. Call it outside `jit`."""
+        check_shape("features", self.features, contexts=None, states=None, actions=None, size=None)
+        contexts, states, actions, _ = self.features.shape
+        axes = {"contexts": contexts, "states": states, "actions": actions}
+        check_shape("transitions", self.transitions, **axes, next_states=states)
+        check_shape("start", self.start, contexts=contexts, states=states)
+        for name in ("follower_rewards", "leader_rewards"):
+            check_shape(name, getattr(self, name), **axes)
+        for name in ("follower_rewards", "leader_rewards", "features", "leader_share"):
+            check_range(name, getattr(self, name))
+        check_range("transitions", self.transitions, 0)
+        check_range("the sum of each row of transitions", self.transitions.sum(-1), 0, 1 + 1e-4)
+        check_chances("start", self.start, (0, 1))
+        check_range("temperature", self.temperature, 0, strict=True)
+        check_range("discount", self.discount, 0, 1)
+        check_count("steps", self.steps, 1, 10_000)
+
+    def policy(self, incentive: Float[Array, " incentive"]) -> Float[Array, "context state action"]:
+        """Returns the follower's response."""
+
+        def respond(transitions: Array, rewards: Array) -> Array:
+            terms = transitions, rewards, self.discount, self.steps
+            return value_iteration(*terms, temperature=self.temperature).policy
+
+        return jax.vmap(respond)(self.transitions, self.follower_rewards + self._pay(incentive))
+
+    def value(self, incentive: Float[Array, " incentive"]) -> Float[Array, ""]:
+        """Returns the leader's expected discounted reward. Its `jax.grad` is the hypergradient."""
+
+        def worth(transitions: Array, rewards: Array, policy: Array) -> Array:
+            return value_iteration(
+                transitions, rewards, self.discount, self.steps, policy=policy
+            ).state
+
+        by_state = jax.vmap(worth)(self.transitions, self._kept(incentive), self.policy(incentive))
+        return (self.start * by_state).sum()
+
+    def sampled_gradient(
+        self, incentive: Float[Array, " incentive"], key: PRNGKeyArray, samples: int = 256
+    ) -> Float[Array, " incentive"]:
+        """Returns HPGD's estimate of the hypergradient, from the follower's trajectories alone.
+
+        Each sample stops a trajectory at a discounted random time. From there, two trajectories
+        estimate the leader's advantage of the action taken, and two others the advantage in
+        `features`, so that their product has no bias but that of stopping after `steps`.
+        """
+        contexts, states, actions, _ = self.features.shape
+        # A place is a context and a state; a move is a place and an action. Each table ends in a
+        # row of zeros, for an episode that is over.
+        moves = contexts * states * actions
+        gains = jnp.concatenate([self._kept(incentive)[..., None], self.features], -1)
+        gains = jnp.pad(gains.reshape(moves, -1), ((0, 1), (0, 0)))
+        acting = self.policy(incentive).reshape(-1, actions).cumsum(1)[:, :-1]
+        moving = jnp.cumsum(self.transitions.reshape(moves, states), 1)
+
+        def act(place: Array, luck: Array) -> Array:
+            return place * actions + drawn(acting[place], luck)
+
+        def walk(first: Array, luck: Array) -> Int[Array, "step *walk"]:
+            def step(move: Array, luck: Array) -> tuple[Array, Array]:
+                state = drawn(moving[jnp.minimum(move, moves - 1)], luck[0])
+                place = move // (states * actions) * states + state
+                going = (move < moves) & (state < states)
+                move = jnp.where(going, act(jnp.where(going, place, 0), luck[1]), moves)
+                return move, move
+
+            return jnp.concatenate([first[None], jax.lax.scan(step, first, luck)[1]])
+
+        luck = jax.random.uniform(key, (5 + 10 * (self.steps - 1), samples))
+        (where, what, when), again = luck[:3], luck[3:5]
+        later = luck[5:].reshape(self.steps - 1, 2, 5, samples)
+        weights = self.discount ** jnp.arange(self.steps)
+        path = walk(act(drawn(self.start.ravel().cumsum()[:-1], where), what), later[:, :, 0])
+        time = drawn(weights.cumsum()[:-1] / weights.sum(), when)
+        move = jnp.take_along_axis(path, time[None], 0)[0]
+        going = move < moves
+        others = jnp.where(going, act(jnp.where(going, move // actions, 0), again), moves)
+        paths = walk(jnp.vstack([move, move, others]), later[:, :, 1:])
+        returns = (weights[:, None, None, None] * gains[paths]).sum(0)
+        advantage, slope = (returns[0] - returns[2])[:, :1], (returns[1] - returns[3])[:, 1:]
+        direct = -self.leader_share * gains[move, 1:]
+        return weights.sum() * (direct + slope * advantage / self.temperature).mean(0)
+
+    def _pay(self, incentive: Array) -> Array:
+        return (self.features * jnp.asarray(incentive)).sum(-1)
+
+    def _kept(self, incentive: Array) -> Array:
+        return self.leader_rewards - self.leader_share * self._pay(incentive)
