@@ -2,64 +2,104 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.env import Record
-from jaxdeleg.games import optimal_contract
-from jaxdeleg.numerics.arrays import check_shape, matmul, near_best, tie_tolerance
+from jaxdeleg.env import Parts, Record
+from jaxdeleg.games import contract_response
+from jaxdeleg.games.contracts import best_incentive
+from jaxdeleg.incentives.efforts import OUTCOMES, Efforts
+from jaxdeleg.incentives.provider import cheapest_in_turn
+from jaxdeleg.numerics.arrays import check_shape, drawn, matmul
 from jaxdeleg.numerics.bandits import Arms
 from jaxdeleg.numerics.checks import check_chances, check_count, check_range
 
 
-class ContractLearner(struct.PyTreeNode):
+class _Settings(struct.PyTreeNode, kw_only=True):
+    contracts: Float[Array, "contract outcome"] | None = None
+    exploration: float = 0.25
+    rounds: int = struct.field(pytree_node=False, default=5000)
+
+    def _check(self, outcomes: int) -> None:
+        if self.contracts is not None:
+            check_shape("contracts", self.contracts, contracts=None, outcomes=outcomes)
+            check_range("contracts", self.contracts, 0)
+        check_range("exploration", self.exploration, 0)
+        check_count("rounds", self.rounds)
+
+    def _play(self, probs: Array, costs: Array, values: Array, key: PRNGKeyArray) -> Record:
+        contracts = self.contracts
+        if contracts is None:
+            count = max(round(self.rounds ** (1 / 3)), 2)
+            contracts = np.arange(count)[:, None] / count * (values - values.min())
+        kept = values - contracts
+        response = jax.vmap(lambda each: contract_response(probs, costs, values, each))(contracts)
+        thresholds = probs[response.action].cumsum(1)[:, :-1]
+        width = self.exploration * jnp.ptp(kept)
+
+        def post(arms: Arms, now: tuple[Array, Array]) -> tuple[Arms, Int[Array, ""]]:
+            time, luck = now
+            chosen = arms.upper(time, width).argmax()
+            reward = kept[chosen, drawn(thresholds[chosen], luck)]
+            return arms.record(jnp.arange(len(kept)) == chosen, reward), chosen
+
+        times, luck = jnp.arange(1, self.rounds + 1), jax.random.uniform(key, (self.rounds,))
+        arms, posted = jax.lax.scan(post, Arms.untried(len(kept)), (times, luck))
+        rules = jax.vmap(cheapest_in_turn, (None, None, 0))(probs, costs, jnp.arange(len(costs)))
+        best = best_incentive(rules, matmul(probs, values)).value
+        regret, favourite = (best - response.value[posted]).cumsum(), arms.counts.argmax()
+        figures = {"value": response.value[favourite], "optimum": best, "regret": regret[-1]}
+        return Record(figures, {"regret": regret}, contracts[favourite])
+
+
+class ContractLearner(_Settings):
     """Posts a contract each round, and sees the outcome but not the agent's action.
 
-    Regret is against `optimal_contract`, so it stays linear if the list holds nothing as good.
+    It learns the payments that it posted most. Regret is against `optimal_contract`, so it stays
+    linear if the list holds nothing as good.
 
     Attributes:
-        contracts: The payments to choose from.
+        contracts: The payments to choose from. By default `rounds ** (1/3)` evenly spaced shares of
+            each outcome's value above the lowest, which with two outcomes come ever closer to the
+            best contract.
         exploration: The width of the confidence bounds, as a share of UCB1's.
     """
 
     outcome_probs: Float[Array, "action outcome"]
     action_costs: Float[Array, " action"]
     outcome_values: Float[Array, " outcome"]
-    contracts: Float[Array, "contract outcome"]
-    exploration: float = 0.5
-    rounds: int = struct.field(pytree_node=False, default=5000)
 
     def check(self) -> None:
         check_shape("outcome_probs", self.outcome_probs, actions=None, outcomes=None)
         actions, outcomes = self.outcome_probs.shape
         check_shape("action_costs", self.action_costs, actions=actions)
         check_shape("outcome_values", self.outcome_values, outcomes=outcomes)
-        check_shape("contracts", self.contracts, contracts=None, outcomes=outcomes)
         check_chances("outcome_probs", self.outcome_probs)
         check_range("action_costs", self.action_costs)
         check_range("outcome_values", self.outcome_values)
-        check_range("contracts", self.contracts, 0)
-        check_range("exploration", self.exploration, 0)
-        check_count("rounds", self.rounds)
+        self._check(outcomes)
 
     def run(self, key: PRNGKeyArray) -> Record:
-        kept = self.outcome_values - self.contracts
-        utility = matmul(self.contracts, self.outcome_probs.T) - self.action_costs
-        by_action = matmul(kept, self.outcome_probs.T)
-        tied = near_best(utility, tie_tolerance(utility) * jnp.abs(utility).max())
-        action = jnp.where(tied, by_action, -jnp.inf).argmax(1)
-        thresholds = self.outcome_probs[action].cumsum(1)[:, :-1]
+        return self._play(self.outcome_probs, self.action_costs, self.outcome_values, key)
 
-        def post(arms: Arms, now: tuple[Array, Array]) -> tuple[Arms, Int[Array, ""]]:
-            time, luck = now
-            chosen = arms.upper(time, self.exploration * jnp.ptp(kept)).argmax()
-            reward = kept[chosen, (luck >= thresholds[chosen]).sum()]
-            return arms.record(jnp.arange(len(kept)) == chosen, reward), chosen
 
-        times, luck = jnp.arange(1, self.rounds + 1), jax.random.uniform(key, (self.rounds,))
-        arms, posted = jax.lax.scan(post, Arms.untried(len(kept)), (times, luck))
-        values = jnp.take_along_axis(by_action, action[:, None], 1)[:, 0]
-        best = optimal_contract(self.outcome_probs, self.action_costs, self.outcome_values).value
-        regret, favourite = (best - values[posted]).cumsum(), arms.counts.argmax()
-        figures = {"value": values[favourite], "optimum": best, "regret": regret[-1]}
-        return Record(figures, {"regret": regret}, self.contracts[favourite])
+class TableContractLearner(_Settings):
+    """A `ContractLearner` whose actions are a table's `Efforts` on its train items.
+
+    A right answer is worth 1, and the cost weight puts costs in the same units. `test_value` is
+    that of the learned contract when the provider responds to the test items.
+    """
+
+    needs = ()
+
+    def check(self) -> None:
+        self._check(len(OUTCOMES))
+
+    def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
+        train, values = Efforts.of(parts.train), jnp.array([1.0, 0.0, 0.0])
+        probs, costs = train.means()
+        record = self._play(probs, parts.params.penalty(costs), values, key)
+        probs, costs = Efforts.of(parts.test, parts.train).means(train)
+        held_out = contract_response(probs, parts.params.penalty(costs), values, record.learned)
+        return record.replace(figures={**record.figures, "test_value": held_out.value})

@@ -1,0 +1,130 @@
+"""Learning whom of a small team to pay for information, by exploring and then committing."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdeleg.env import Parts, Record
+from jaxdeleg.games import Status
+from jaxdeleg.games.mechanisms import deviation_gain, information_value, optimal_acquisition
+from jaxdeleg.games.mechanisms.acquisition import Acquisition, check_acquisition
+from jaxdeleg.incentives.signals import check_positions, positions_in, signal_probs
+from jaxdeleg.numerics.arrays import drawn, gap_tolerance, matmul
+from jaxdeleg.numerics.bandits import confidence_radius
+from jaxdeleg.numerics.checks import check_chances, check_count, check_range
+
+
+class _Settings(struct.PyTreeNode, kw_only=True):
+    cap: float = 1.0
+    margin: float = 0.2
+    rounds: int = struct.field(pytree_node=False, default=100_000)
+
+    def _check(self) -> None:
+        check_range("cap", self.cap, 0, strict=True)
+        check_range("margin", self.margin, 0)
+        check_count("rounds", self.rounds)
+
+    def _play(self, probs: Array, costs: Array, utility: Array, key: PRNGKeyArray) -> Record:
+        profiles = len(probs)
+        each = max(round(self.rounds ** (2 / 3) / profiles), 1)
+        check_count("rounds", self.rounds, profiles * each)
+        thresholds = probs.reshape(profiles, -1).cumsum(1)[:, :-1]
+        cells = drawn(thresholds, jax.random.uniform(key, (each, profiles)))
+        estimate = jax.nn.one_hot(cells, probs[0].size).mean(0).reshape(probs.shape)
+        margins = jnp.array(
+            [0, confidence_radius(jnp.asarray(each), self.rounds, self.margin * self.cap)]
+        )
+        solve = jax.vmap(_optimal_in_turn, (0, None, None, None, 0))
+        both = solve(jnp.stack([probs, estimate]), costs, utility, self.cap, margins)
+        best, learned = (jax.tree.map(lambda leaf, at=at: leaf[at], both) for at in (0, 1))
+        optimum = jnp.where(best.status == Status.SOLVED, best.value, jnp.nan)
+        value, obeyed = _outcome(learned, probs, costs, utility)
+        exploring = information_value(probs, utility).mean() - len(costs) * self.cap
+        times = jnp.arange(1, self.rounds + 1)
+        explored = jnp.minimum(times, profiles * each)
+        regret = explored * (optimum - exploring) + (times - explored) * (optimum - value)
+        figures = {"value": value, "optimum": optimum, "obeyed": obeyed, "regret": regret[-1]}
+        return Record(figures, {"regret": regret}, learned)
+
+
+class AcquisitionLearner(_Settings):
+    """Tries every profile of efforts, then commits to `optimal_acquisition` on its estimates.
+
+    Costs are known. In the first `rounds ** (2/3)` rounds, efforts and reports are taken to be
+    enforced at the price of the cap for each agent. If afterwards some agent gains by deviating,
+    `obeyed` is 0, and the principal is taken to pay and learn nothing.
+
+    Attributes:
+        cap: The largest payment to one agent.
+        margin: As a share of UCB1's confidence radius for one profile, times the cap.
+    """
+
+    signal_probs: Float[Array, "profile signals label"]
+    effort_costs: Float[Array, "agent effort"]
+    utility: Float[Array, "decision label"]
+
+    def check(self) -> None:
+        check_acquisition(self.signal_probs, self.effort_costs, self.utility)
+        check_chances("signal_probs", self.signal_probs, (1, 2))
+        check_range("effort_costs", self.effort_costs)
+        check_range("utility", self.utility)
+        self._check()
+
+    def run(self, key: PRNGKeyArray) -> Record:
+        return self._play(self.signal_probs, self.effort_costs, self.utility, key)
+
+
+class TableAcquisitionLearner(_Settings):
+    """An `AcquisitionLearner` for agents of a table, who idle or answer, on its train items.
+
+    A right decision is worth 1. `test_value` and `test_obeyed` judge the result on the test items.
+
+    Attributes:
+        agents: The positions of up to three agents.
+        yes: The classes that mean yes, as in `signal_probs`.
+    """
+
+    agents: tuple[int, ...] = struct.field(pytree_node=False, default=(0, 1))
+    yes: tuple[int, ...] | None = struct.field(pytree_node=False, default=None)
+
+    needs = ("classes", "dense")
+
+    def check(self) -> None:
+        check_positions("agents", self.agents or ())
+        check_count("the number of agents", len(self.agents), 1, 3)
+        check_positions("yes", self.yes)
+        self._check()
+
+    def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
+        agents, utility = positions_in(parts.train, self.agents), jnp.eye(2)
+        costs = parts.params.penalty(parts.params.expected_cost[agents, None]) * jnp.arange(2)
+        train, test = (signal_probs(each, agents, self.yes) for each in (parts.train, parts.test))
+        record = self._play(train, costs, utility, key)
+        value, obeyed = _outcome(record.learned, test, costs, utility)
+        return record.replace(
+            figures={**record.figures, "test_value": value, "test_obeyed": obeyed}
+        )
+
+
+def _outcome(
+    mechanism: Acquisition, probs: Array, costs: Array, utility: Array
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """Returns what the principal keeps under these chances, and 1 if no agent would deviate."""
+    gain = deviation_gain(mechanism, probs, costs).max()
+    obeyed = (mechanism.status == Status.SOLVED) & (gain <= gap_tolerance(gain) * costs.max())
+    informed, pay = (
+        matmul(mechanism.recommend, (probs * each).sum((1, 2)))
+        for each in (utility[mechanism.decisions], mechanism.payments.sum(0))
+    )
+    blind = information_value(probs[0].sum(0, keepdims=True), utility)
+    return jnp.where(obeyed, informed, blind) - pay, obeyed.astype(gain.dtype)
+
+
+@sequential_vmap
+def _optimal_in_turn(
+    probs: Array, costs: Array, utility: Array, cap: Array, margin: Array
+) -> Acquisition:
+    """Solves a batch one by one, as batched LAPACK calls on several threads can deadlock."""
+    return optimal_acquisition(probs, costs, utility, cap=cap, margin=margin)

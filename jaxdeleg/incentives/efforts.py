@@ -1,0 +1,91 @@
+"""A table's agents as the efforts of a provider: what each costs, and what comes of it."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Float
+
+from jaxdeleg.numerics.arrays import matmul
+from jaxdeleg.tables.arrays import Items
+from jaxdeleg.tables.table import NO_ANSWER
+
+OUTCOMES = ("right", "wrong", "no answer")
+FREE_OPTIONS = ("a blind guess", "not answering")
+"""They cost nothing, and follow the agents on every axis of options."""
+
+
+class Efforts(struct.PyTreeNode):
+    """What each option gave on each item, averaged over its samples.
+
+    A score of 0.7 is 0.7 of a right answer and 0.3 of a wrong one. An option is judged on the items
+    that it has rows for.
+    """
+
+    outcomes: Float[Array, "item option outcome"]
+    cost: Float[Array, "item option"]
+    present: Bool[Array, "item option"]
+
+    @classmethod
+    def of(cls, items: Items, known: Items | None = None) -> Self:
+        """Returns the agents and the free options.
+
+        Args:
+            known: The blind guess is the commonest class of these items, by default of `items`.
+                Without classes it is always wrong.
+        """
+        labels = (items if known is None else known).label
+        guessed = jnp.zeros(len(items), items.score.dtype)
+        if items.schema.num_classes:
+            commonest = jax.nn.one_hot(labels, items.schema.num_classes).sum(0).argmax()
+            guessed += items.label == commonest
+        samples = items.available.sum(-1)
+        blank = items.available & (items.answer == NO_ANSWER) & items.schema.has_answers
+        silent, cost = (
+            each.sum(-1) / jnp.maximum(samples, 1)
+            for each in (blank * (1 - items.score), items.cost)
+        )
+        never = jnp.zeros_like(guessed)
+        right = jnp.column_stack([items.mean_score(), guessed, never])
+        silent = jnp.column_stack([silent, never, never + 1])
+        free = (0, 0), (0, len(FREE_OPTIONS))
+        return cls(
+            jnp.stack([right, 1 - right - silent, silent], -1),
+            jnp.pad(cost, free),
+            jnp.pad(samples > 0, free, constant_values=True),
+        )
+
+    @property
+    def weights(self) -> Float[Array, "item option"]:
+        """Each item's share in each option's means."""
+        return self.present / jnp.maximum(self.present.sum(0), 1).astype(self.cost.dtype)
+
+    def means(
+        self, otherwise: Self | None = None
+    ) -> tuple[Float[Array, "option outcome"], Float[Array, " option"]]:
+        """Returns each option's chances of the outcomes, and its cost.
+
+        An option without a row takes them from `otherwise`, or else is as good as not answering.
+        """
+        weights, seen = self.weights, self.present.any(0)
+        probs, costs = (weights[..., None] * self.outcomes).sum(0), (weights * self.cost).sum(0)
+        usual = (probs[-1], costs[-1]) if otherwise is None else otherwise.means()
+        probs = jnp.where(seen[:, None], probs, usual[0])
+        return probs / probs.sum(1, keepdims=True), jnp.where(seen, costs, usual[1])
+
+    def errors(self) -> Float[Array, "option option 3 3"]:
+        """Returns the covariance of the difference of two options' means, paired by item.
+
+        The last axes are the share right, the share without an answer, and the cost. One more item
+        on which the two differ is allowed for, so that a small sample never looks certain.
+        """
+        weights, options = self.weights[..., None], self.cost.shape[1]
+        values = jnp.stack([self.outcomes[..., 0], self.outcomes[..., 2], self.cost], -1)
+        pulls = (weights * (values - (weights * values).sum(0))).reshape(len(values), -1)
+        joint = matmul(pulls.T, pulls).reshape(options, 3, options, 3).swapaxes(1, 2)
+        own = joint[np.arange(options), np.arange(options)]
+        one_item = weights.max((0, 2))
+        unseen = jnp.maximum(one_item[:, None], one_item)[..., None, None] ** 2 * np.diag([1, 0, 0])
+        return own[:, None] + own - joint - joint.swapaxes(0, 1) + unseen
