@@ -25,6 +25,7 @@ _NAMES = {
     "SimulationResult": "sweeps",
     "SweepResult": "sweeps",
     "aggregate": "aggregation",
+    "contract": "sweeps",
     "diagnose": "diagnostics",
     "expected_utility": "env",
     "load": "tables",

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jaxdeleg.cli import aggregate, inspect, policies, run, solve
+from jaxdeleg.cli import aggregate, contract, inspect, policies, run, solve
 from jaxdeleg.cli.terminal import plain
 from jaxdeleg.errors import InputError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(inspect.inspect)
 app.command()(aggregate.aggregate)
+app.command()(contract.contract)
 app.command()(policies.policies)
 app.command()(solve.solve)
 

@@ -1,0 +1,125 @@
+"""`jaxdeleg contract`."""
+
+import json
+import math
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jaxdeleg.cli import table_options
+from jaxdeleg.cli.compile_cache import use_compile_cache
+from jaxdeleg.cli.run import _number
+from jaxdeleg.cli.terminal import say, show_table
+
+if TYPE_CHECKING:
+    from jaxdeleg.sweeps import ContractResult, Interval
+
+_MOST_OPTIONS = 8
+_FIGURES = {
+    "holds": "Still the best choice",
+    "cheating_gain": "Best gain from cheating",
+    "pay": "Pay",
+    "premium": "Above the honest price",
+}
+
+
+def contract(
+    tables: table_options.Tables = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The agent you want. By default the most accurate."),
+    ] = None,
+    value: Annotated[
+        str | None,
+        typer.Option(
+            metavar="AMOUNT",
+            help="What a right answer is worth to you, in the units of the costs. The agent is "
+            "then the one that leaves you the most.",
+        ),
+    ] = None,
+    margin: Annotated[
+        str,
+        typer.Option(
+            metavar="NUMBER", help="By how many standard errors the agent must beat its rivals."
+        ),
+    ] = "3",
+    seeds: Annotated[str, typer.Option(metavar="COUNT", help="How many splits to try.")] = "20",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    agents: table_options.Agents = None,
+    columns: table_options.Columns = None,
+    cells: table_options.Cells = "answers",
+    blank: table_options.Blank = "empty",
+    filter: table_options.Filter = None,
+    metric: table_options.Metric = None,
+    verbatim: table_options.Verbatim = False,
+) -> None:
+    """Find what to pay a provider who could secretly swap in a cheaper agent."""
+    worth = None if value is None else _number("--value", value, float)
+    errors, splits = _number("--margin", margin, float), _number("--seeds", seeds, int)
+    table = table_options.load_table(
+        tables,
+        agents=agents,
+        columns=columns,
+        cells=cells,
+        blank=blank,
+        filter=filter,
+        metric=metric,
+        verbatim=verbatim,
+    )
+    from jaxdeleg import sweeps
+
+    use_compile_cache()
+    result = sweeps.contract(table, agent, value=worth, margin=errors, seeds=splits)
+    if as_json:
+        print(json.dumps(result.as_dict(), indent=2))
+        return
+    for sentence in result.sentences():
+        say(sentence)
+    _show_options(result)
+    _show_held_out(result)
+    say()
+    for note in (*result.notes, "The provider is a model: cached answers do not react to pay."):
+        say(f"Note: {note}")
+
+
+def _show_options(result: "ContractResult") -> None:
+    from jaxdeleg.sweeps.wording import amount
+
+    ruled = result.payments is not None
+    ranked = result.options.sort_values("profit" if ruled else "right", ascending=False)
+    named = ranked.index.isin([result.wanted, result.rival])
+    shown = ranked[named | ((~named).cumsum() <= _MOST_OPTIONS - named.sum())]
+    money = {"cost": "Cost", "profit": "Provider's profit", "pay_to_induce": "Pay to induce"}
+    if not ruled:
+        del money["profit"]
+    rows = [
+        [row.option, f"{row.right:.1%}", f"{row.no_answer:.1%}"]
+        + ["-" if math.isnan(row[name]) else amount(row[name]) for name in money]
+        for _, row in shown.iterrows()
+    ]
+    say()
+    show_table(["Per item", "Right", "No answer", *money.values()], rows)
+    if len(ranked) > len(shown):
+        say(f"and {len(ranked) - len(shown):,} more, which --json lists")
+
+
+def _show_held_out(result: "ContractResult") -> None:
+    from jaxdeleg.sweeps.wording import amount, percent
+
+    def cell(name: str, found: "Interval") -> str:
+        write = percent if name == "holds" else amount
+        bounds = "" if math.isnan(found.high) else f" ({write(found.low)} to {write(found.high)})"
+        return write(found.mean) + bounds
+
+    both = {f"Margin of {result.margin:g}": result.held_out} if result.margin else {}
+    both["No margin"] = result.without_margin
+    columns = {title: each for title, each in both.items() if each is not None}
+    if not columns:
+        return
+    counts = [f"{each.splits} of {len(result.seeds)}" for each in columns.values()]
+    rows = [
+        [title, *(cell(name, getattr(each, name)) for each in columns.values())]
+        for name, title in _FIGURES.items()
+    ]
+    say()
+    show_table(["Held out (95% interval)", *columns], [["Splits with a rule", *counts], *rows])
