@@ -1,11 +1,71 @@
 """Contracts, scoring rules and markets, each against a plain NumPy loop over seeds."""
 
+import itertools
+
 import numpy as np
+from scipy.optimize import linprog
+from scipy.special import expit, logit, softmax
 
-from benchmarks.harness import case, simulation
+import jaxdeleg as jd
+from benchmarks.harness import Work, case, simulation
 from jaxdeleg import games, incentives
+from jaxdeleg.games.mechanisms import IncentiveProblem
+from jaxdeleg.tables.splits import split
 
-LOOP = "NumPy loop"
+LOOP, HIGHS = "NumPy loop", "NumPy loop with HiGHS"
+LIES = [np.eye(2)[:, each] for each in itertools.product(range(2), repeat=2)]
+
+
+@case("contract", {"FER+, 4 agents": None, "MMLU-Pro, 10 agents": "pool10.csv"}, peer=HIGHS)
+def contract(data, pool):
+    folder = data / ("mmlu_pro" if pool else "frugalml_ferplus")
+    table = jd.load(folder, agents=pool and folder / pool)
+    angles = (np.arange(16) + 0.5) * np.pi / 8
+    circle = np.c_[np.cos(angles), np.sin(angles)] / np.cos(np.pi / 16)
+
+    def options(items, guess):
+        """Each option's right, no answer and cost on each item, and the item's weight."""
+        there = np.c_[table.available[items, :, 0], np.ones((len(items), 2))]
+        cells = np.zeros((*there.shape, 3))
+        columns = table.score, (table.answer < 0) & table.available, table.cost
+        cells[:, :-2] = np.stack([each[items, :, 0] for each in columns], -1)
+        cells[:, -2, 0], cells[:, -1, 1] = table.label[items] == guess, 1
+        weights = (there / there.sum(0))[..., None]
+        means = (weights * cells).sum(0)
+        return means, weights * (cells - means), weights.max((0, 2))
+
+    def chances(shares):
+        return np.stack([shares[..., 0], 1 - shares[..., :2].sum(-1), shares[..., 1]], -1)
+
+    def one_seed(seed):
+        parts = split(table, seed)
+        rest = np.r_[parts.train, parts.validation]
+        guess = np.bincount(table.label[rest]).argmax()
+        (means, pulls, step), (test, *_) = options(rest, guess), options(parts.test, guess)
+        rules = {}
+        for target in range(len(means)):
+            apart = (pulls - pulls[:, [target]]).transpose(1, 0, 2)
+            errors = apart.mT @ apart + 1e-20 * np.eye(3)
+            errors[:, 0, 0] += np.maximum(step, step[target]) ** 2
+            spread = circle @ np.linalg.cholesky(errors[:, :2, :2]).mT
+            extra = means[:, 2] - means[target, 2]
+            for margin in 0, 3:
+                width = margin * ~np.isclose(extra, 0, atol=1e-12)
+                rivals = chances(means[:, None, :2] + width[:, None, None] * spread)
+                bounds = np.repeat(extra - width * errors[:, 2, 2] ** 0.5, 16)
+                own = chances(means[target])
+                scale = means[:, 2].max()
+                found = linprog(own, rivals.reshape(-1, 3) - own, bounds / scale)
+                rules[target, margin] = found.x * scale if found.success else None
+        wanted = means[:-2, 0].argmax()
+        profit = chances(test) @ rules[wanted, 3] - test[:, 2]
+        return profit[wanted] + test[wanted, 2], profit.argmax() == wanted
+
+    def agree(result, found):
+        own = result.held_out.pay.mean, result.held_out.holds.mean
+        np.testing.assert_allclose(own, np.mean(found, 0), rtol=1e-4)
+
+    return Work(lambda: jd.contract(table), lambda: list(map(one_seed, range(20))), agree)
 
 
 @case("contract learner", {"2,000 rounds": 2_000, "20,000 rounds": 20_000}, peer=LOOP)
@@ -27,6 +87,188 @@ def contract_learner(data, rounds):
             regret += best - (1 - bonuses[arm]) * chance[arm]
         return regret
 
-    contracts = np.c_[np.zeros(16), bonuses]
-    model = incentives.ContractLearner(probs, costs, values, contracts, rounds=rounds)
+    settings = {"contracts": np.c_[np.zeros(16), bonuses], "exploration": 0.5, "rounds": rounds}
+    model = incentives.ContractLearner(probs, costs, values, **settings)
+    return simulation(model, one_seed, "regret", tolerance=0.25)
+
+
+def team(accuracies, agents):
+    one = np.array([[[each, 1 - each], [1 - each, each]] for each in accuracies])
+    probs = np.full((1, 1, 2), 0.5)
+    for _ in range(agents):
+        probs = (probs[:, None, :, None] * one[:, None]).reshape(len(probs) * len(one), -1, 2)
+    return probs
+
+
+@case("scoring rule learner", {"5,000 rounds": 50, "20,000 rounds": 200}, peer=HIGHS)
+def scoring_rule_learner(data, periods):
+    probs, costs = team([0.5, 0.7, 0.95], 1), np.array([0, 0.02, 0.06])
+    safe = np.array([0, 0.13, 0.6])[:, None, None] * np.eye(2)
+
+    def worth(probs, rule):
+        return (probs @ rule.T).max(-1).sum(-1)
+
+    def one_seed(random):
+        counts, refused, mixing, values = np.zeros((3, 2, 2)), {}, np.full(3, 0.1), []
+        for time in range(1, 100 * periods, 100):
+            seen = counts.sum((1, 2))
+            guess = counts / np.maximum(seen, 1)[:, None, None]
+            radius = 0.05 * np.sqrt(2 * np.log(time) / np.maximum(seen, 1))
+            heard = np.array([lie @ each for each in guess for lie in LIES]).reshape(12, 4)
+            plans, promise = [], worth(guess, np.eye(2)) + radius
+            for aim in range(3):
+                extra = 1.0 - np.eye(3)[aim]
+                for rival, rule in refused.get(aim, {}).items():
+                    pay, slack = worth(guess, rule), (radius[rival] + radius[aim]) * np.ptp(rule)
+                    extra[rival] = pay[rival] - pay[aim] + slack
+                own = guess[aim].ravel()
+                plans.append(linprog(own, heard - own, np.repeat(extra, 4), bounds=(0, 1)))
+                promise[aim] -= (
+                    plans[aim].fun if plans[aim].success else worth(guess[aim], safe[aim])
+                )
+            aim = np.where(seen < time ** (2 / 3) / 2, np.inf, promise).argmax()
+            hopeful = plans[aim].x.reshape(2, 2) if plans[aim].success and seen[aim] else safe[aim]
+            low = share = min(mixing[aim] * time ** (-1 / 3), 1)
+            high = 1
+            for step, rounds in enumerate([1] * 8 + [92]):
+                share = high if step == 8 else share
+                rule = (1 - share) * hopeful + share * safe[aim]
+                effort = (worth(probs, rule) - costs).argmax()
+                counts[effort] += random.multinomial(rounds, probs[effort].ravel()).reshape(2, 2)
+                values += [worth(probs[effort], np.eye(2)) - worth(probs[effort], rule)] * rounds
+                if effort != aim:
+                    refused.setdefault(aim, {})[effort] = rule
+                    mixing[aim] *= 2 if step == 0 else 1
+                low, high = (low, share) if effort == aim else (share, high)
+                share = (low + high) / 2
+        return (0.798 - np.array(values)).cumsum()[-1]
+
+    model = incentives.ScoringRuleLearner(probs, costs, np.eye(2), safe, periods=periods)
+    return simulation(model, one_seed, "regret", tolerance=0.3)
+
+
+@case("acquisition learner", {"2 agents": 2, "3 agents": 3}, peer=HIGHS)
+def acquisition_learner(data, agents):
+    probs, cost, rounds, size = team([0.5, 0.8], agents), 0.01, 100_000, 2**agents
+    each = round(rounds ** (2 / 3) / size)
+
+    def solve(probs, margin):
+        rows = []
+        for agent, told, effort, lie in itertools.product(range(agents), (0, 1), (0, 1), LIES):
+            bit = size >> agent + 1
+            heard = np.kron(np.kron(np.eye(2**agent), lie), np.eye(bit))
+            mine = np.flatnonzero((np.arange(size) & bit > 0) == told)
+            chances, pay = np.zeros(size), np.zeros((agents, *probs.shape))
+            chances[mine] = (cost + margin) * (told > effort) - max(cost - margin, 0) * (
+                told < effort
+            )
+            pay[agent, mine] = heard @ probs[mine + (effort - told) * bit] - probs[mine]
+            rows.append(np.r_[chances, pay.ravel()])
+        profile = np.tile(np.eye(size).repeat(2 * size, 0), (agents, 1))
+        matrix = np.r_[rows, np.c_[-profile, np.eye(len(profile))]]
+        loss = np.r_[-probs.max(2).sum(1), np.tile(probs.ravel(), agents)]
+        total = [np.arange(len(loss)) < size]
+        return linprog(loss, matrix, np.zeros(len(matrix)), total, [1]).x, loss, np.array(rows)
+
+    best, loss, rows = solve(probs, 0)
+
+    def one_seed(random):
+        guess = random.multinomial(each, probs.reshape(size, -1)).reshape(probs.shape) / each
+        x, *_ = solve(guess, 0.2 * np.sqrt(2 * np.log(rounds) / each))
+        right = np.take_along_axis(probs, guess.argmax(2)[..., None], 2).sum((1, 2))
+        value = (right @ x[:size] if (rows @ x).max() < 1e-6 else 0.5) - loss[size:] @ x[size:]
+        values = np.where(np.arange(rounds) < size * each, -loss[:size].mean() - agents, value)
+        return (-loss @ best - values).cumsum()[-1]
+
+    model = incentives.AcquisitionLearner(probs, [[0, cost]] * agents, np.eye(2), rounds=rounds)
+    return simulation(model, one_seed, "regret", peer_seeds=20, tolerance=0.25)
+
+
+@case("incentive design", {"16 samples": 16, "128 samples": 128}, peer=LOOP)
+def incentive_design(data, samples):
+    random, steps, updates = np.random.default_rng(0), 12, 100
+    transitions = random.dirichlet(np.ones(4), (2, 4, 3))
+    follower, leader = random.normal(size=(2, 2, 4, 3)) * np.array([0.2, 1])[:, None, None, None]
+    features, start = np.broadcast_to(np.eye(3), (2, 4, 3, 3)), np.full((2, 4), 1 / 8)
+    leader, weights = leader + np.array([0, 0, 3]), 0.7 ** np.arange(steps)
+
+    def respond(x):
+        value = np.zeros((2, 4))
+        for _ in range(steps):
+            action = follower + x + 0.7 * np.einsum("csat,ct->csa", transitions, value)
+            value = 0.3 * np.logaddexp.reduce(action / 0.3, -1)
+        policy, kept = softmax(action / 0.3, -1), np.zeros((2, 4))
+        for _ in range(steps):
+            kept = (policy * (leader - x + 0.7 * np.einsum("csat,ct->csa", transitions, kept))).sum(
+                -1
+            )
+        return policy.cumsum(-1), kept.mean()
+
+    def one_seed(random):
+        moving, x, first, second = transitions.cumsum(-1), *np.zeros((3, 3))
+
+        def draw(sums):
+            return (random.random(sums.shape[:-1])[..., None] >= sums[..., :-1]).sum(-1)
+
+        def walk(acting, context, state, action):
+            path = [(state, action)]
+            for _ in range(steps - 1):
+                state = draw(moving[context, state, action])
+                action = draw(acting[context, state])
+                path.append((state, action))
+            return np.array(path).swapaxes(0, 1)
+
+        for update in range(1, updates + 1):
+            acting, _ = respond(x)
+            context, state = random.integers(2, size=samples), random.integers(4, size=samples)
+            path = walk(acting, context, state, draw(acting[context, state]))
+            time = random.choice(steps, samples, p=weights / weights.sum())
+            state, action = path[:, time, np.arange(samples)]
+            others = [draw(acting[context, state]) for _ in range(2)]
+            states, actions = walk(
+                acting, context, np.array([state] * 4), np.array([action, action, *others])
+            )
+            kept = np.tensordot(weights, (leader - x)[context, states, actions], 1)
+            slope = np.tensordot(weights, features[context, states, actions], 1)
+            terms = (slope[1] - slope[3]) * (kept[0] - kept[2])[:, None] / 0.3
+            slope = weights.sum() * (terms - features[context, state, action]).mean(0)
+            first, second = 0.9 * first + 0.1 * slope, 0.999 * second + 0.001 * slope**2
+            rate = 0.015 * (1 + np.cos(np.pi * (update - 1) / updates))
+            size = np.sqrt(second / (1 - 0.999**update)) + 1e-8
+            x = np.clip(x + rate * first / (1 - 0.9**update) / size, 0, 1)
+        return respond(x)[1]
+
+    problem = IncentiveProblem(
+        transitions, follower, leader, features, start, 0.3, 0.7, steps=steps
+    )
+    model = incentives.IncentiveDesign(problem, samples=samples, updates=updates)
+    return simulation(model, one_seed, "value", tolerance=0.03)
+
+
+@case("decision market", {"2,000 rounds": 2_000, "20,000 rounds": 20_000}, peer=LOOP)
+def decision_market(data, rounds):
+    accuracy = np.array([[0.8, 0.6], [0.6, 0.8], [0.7, 0.7]])
+
+    def one_seed(random):
+        outcomes = random.random((rounds, 2)) < 0.5
+        signals = np.where((random.random((rounds, 3, 2)) < accuracy) == outcomes[:, None], 1.0, -1)
+        truth = expit((signals * logit(accuracy)).sum(1))
+        seen = np.concatenate([signals, np.ones((rounds, 3, 1))], 2)
+        weights, squares, regret = np.zeros((3, 3, 2)), np.ones((3, 3, 2)), 0.0
+        for time, noise in enumerate(random.normal(size=(rounds, 3, 2))):
+            fading = (time + 1) ** (-1 / 3)
+            reports = (np.einsum("jf,jfa->ja", seen[time], weights) + fading * noise).cumsum(0)
+            chances = np.full(2, fading / 2)
+            chances[reports[-1].argmax()] += 1 - fading
+            option = int(random.random() >= chances[0])
+            sign, own = 1 - 2 * int(outcomes[time, option]), noise[:, option]
+            score = -np.logaddexp(0, sign * reports[:, option])
+            baseline = -np.logaddexp(0, sign * (reports[:, option] - fading * own))
+            slope = ((score - baseline) / chances[option] * own / fading)[:, None] * seen[time]
+            squares[..., option] += slope**2
+            weights[..., option] += 0.1 * slope / np.sqrt(squares[..., option])
+            regret += truth[time].max() - chances @ truth[time]
+        return regret
+
+    model = incentives.DecisionMarket([0.5, 0.5], accuracy, rounds=rounds)
     return simulation(model, one_seed, "regret", tolerance=0.25)
