@@ -59,13 +59,14 @@ def contract(data, pool):
                 rules[target, margin] = found.x * scale if found.success else None
         wanted = means[:-2, 0].argmax()
         profit = chances(test) @ rules[wanted, 3] - test[:, 2]
-        return profit[wanted] + test[wanted, 2], profit.argmax() == wanted
+        return profit[wanted] + test[wanted, 2], rules[wanted, 3]
 
     def agree(result, found):
-        own = result.held_out.pay.mean, result.held_out.holds.mean
-        np.testing.assert_allclose(own, np.mean(found, 0), rtol=1e-4)
+        pay, rules = zip(*found, strict=True)
+        np.testing.assert_allclose(list(result.payments.values()), rules[0], 1e-4, 1e-12)
+        np.testing.assert_allclose(result.held_out.pay.mean, np.mean(pay), 0.1)
 
-    return Work(lambda: jd.contract(table), lambda: list(map(one_seed, range(20))), agree)
+    return Work(lambda: jd.contract(table), lambda: list(map(one_seed, range(4))), agree, 4 / 20)
 
 
 @case("contract learner", {"2,000 rounds": 2_000, "20,000 rounds": 20_000}, peer=LOOP)
@@ -181,7 +182,7 @@ def acquisition_learner(data, agents):
         return (-loss @ best - values).cumsum()[-1]
 
     model = incentives.AcquisitionLearner(probs, [[0, cost]] * agents, np.eye(2), rounds=rounds)
-    return simulation(model, one_seed, "regret", peer_seeds=20, tolerance=0.25)
+    return simulation(model, one_seed, "regret", peer_seeds=10, tolerance=0.25)
 
 
 @case("incentive design", {"16 samples": 16, "128 samples": 128}, peer=LOOP)

@@ -16,6 +16,7 @@ from jaxdeleg.numerics.checks import check_count, check_range
 
 MARGIN = 3.0
 """Test items are a quarter of the rest, so a tight rule then holds on about nine splits in ten."""
+SUFFIXES = ("", "_without_margin")
 SIDES = 16
 """A polygon around each error ellipse keeps the problem linear, and is at most 2% wider."""
 
@@ -40,7 +41,8 @@ class ProviderContract(struct.PyTreeNode):
     """Fits pay for a right, a wrong and no answer on non-test items, and tries it on test items.
 
     Money is in the table's units, so the cost weight has no effect. Where `found` is 0 there is no
-    rule, and nothing is paid. `jaxdeleg.contract` runs this and puts the result in words.
+    rule, and nothing is paid. Each figure, and the learned `Offer`, comes with the margin and
+    without it. `jaxdeleg.contract` runs this and puts the result in words.
 
     Attributes:
         agent: The position of the wanted agent. By default the most accurate one or, given `value`,
@@ -85,29 +87,43 @@ class ProviderContract(struct.PyTreeNode):
     def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
         rest = parts.train + parts.validation
         known, test = Efforts.of(rest), Efforts.of(parts.test, rest)
-        offer = self.fit(known, rest.num_agents)
-        wanted, (probs, costs) = offer.wanted, test.means(known)
-        payments, found = offer.rules.payments[wanted], offer.rules.status[wanted] == Status.SOLVED
-        profit = matmul(probs, payments) - costs
-        lead = profit[wanted] - jnp.where(jnp.arange(len(costs)) == wanted, -jnp.inf, profit).max()
-        holds = lead >= -gap_tolerance(lead) * costs[wanted]
 
-        def by_item(values: Array, mean: Array) -> Array:
-            """Keeps the mean and its sampling error where the agent lacks rows."""
-            return mean + (values - mean) * test.weights[:, wanted] * len(parts.test)
+        def attempt(margin: Array) -> tuple[Offer, dict[str, Array]]:
+            offer = self.replace(margin=margin).fit(known, rest.num_agents)
+            return offer, _held_out(offer, known, test)
 
-        outcomes = by_item(test.outcomes[:, wanted].T, probs[wanted, :, None]).T
-        pay, cost = matmul(outcomes, payments), by_item(test.cost[:, wanted], costs[wanted])
+        offers, both = jax.vmap(attempt)(jnp.array([self.margin, 0.0]))
         figures = {
-            "found": found.astype(lead.dtype),
-            "holds": (found & holds).astype(lead.dtype),
-            "lead": lead,
-            "cheating_gain": jnp.where(holds, 0, -lead),
-            "pay": pay,
-            "premium": pay - cost,
-            "accuracy": outcomes[:, 0],
+            name + suffix: values[index]
+            for index, suffix in enumerate(SUFFIXES)
+            for name, values in both.items()
         }
-        return Record(figures, learned=offer)
+        return Record(figures, learned=offers)
+
+
+def _held_out(offer: Offer, known: Efforts, test: Efforts) -> dict[str, Array]:
+    """Returns how the rule does on the test items, as `HeldOut` describes."""
+    wanted, (probs, costs) = offer.wanted, test.means(known)
+    payments, found = offer.rules.payments[wanted], offer.rules.status[wanted] == Status.SOLVED
+    profit = matmul(probs, payments) - costs
+    lead = profit[wanted] - jnp.where(jnp.arange(len(costs)) == wanted, -jnp.inf, profit).max()
+    holds = lead >= -gap_tolerance(lead) * costs[wanted]
+
+    def by_item(values: Array, mean: Array) -> Array:
+        """Keeps the mean and its sampling error where the agent lacks rows."""
+        return mean + (values - mean) * test.weights[:, wanted] * len(test.cost)
+
+    outcomes = by_item(test.outcomes[:, wanted].T, probs[wanted, :, None]).T
+    pay, cost = matmul(outcomes, payments), by_item(test.cost[:, wanted], costs[wanted])
+    return {
+        "found": found.astype(lead.dtype),
+        "holds": (found & holds).astype(lead.dtype),
+        "lead": lead,
+        "cheating_gain": jnp.where(holds, 0, -lead),
+        "pay": pay,
+        "premium": pay - cost,
+        "accuracy": outcomes[:, 0],
+    }
 
 
 @sequential_vmap

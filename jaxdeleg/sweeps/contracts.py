@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import fields, replace
-from typing import Any
+from itertools import compress
+from operator import itemgetter
 
 import jax
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
+from jaxdeleg.env import Record
 from jaxdeleg.errors import InputError
 from jaxdeleg.games import Status
 from jaxdeleg.incentives.efforts import FREE_OPTIONS, OUTCOMES
-from jaxdeleg.incentives.provider import MARGIN, Offer, ProviderContract
+from jaxdeleg.incentives.provider import MARGIN, SUFFIXES, Offer, ProviderContract
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.sweeps.contract_result import ContractResult, HeldOut, Verdict
 from jaxdeleg.sweeps.simulation import simulate
@@ -58,12 +60,9 @@ def contract(
     position = None if agent is None else table.agents.index(agent)
     model = ProviderContract(position, None if value is None else float(value), float(margin))
     with jax.enable_x64():
-        safe = simulate(model, table, seeds=seeds)
-        exact = simulate(model.replace(margin=0.0), table, seeds=safe.seeds) if margin else safe
-    offers = safe.record().learned
-    offer, bare = (
-        jax.tree.map(lambda leaf: leaf[0], each) for each in (offers, exact.record().learned)
-    )
+        result = simulate(model, table, seeds=seeds)
+    offers = result.record().learned
+    offer, bare = (jax.tree.map(itemgetter((0, index)), offers) for index in range(2))
     wanted, verdict = int(offer.wanted), _verdict(offer, bare, len(table.agents))
     options = _options(table, offer)
     payments = dict(zip(OUTCOMES, offer.rules.payments[wanted].tolist(), strict=True))
@@ -76,10 +75,10 @@ def contract(
         options=options,
         value=model.value,
         margin=model.margin,
-        seeds=safe.seeds,
-        same_agent=int((offers.wanted == wanted).sum()),
-        held_out=_held_out(safe),
-        without_margin=_held_out(exact),
+        seeds=result.seeds,
+        same_agent=int((offers.wanted[:, 0] == wanted).sum()),
+        held_out=_held_out(result, 0, len(table.agents)),
+        without_margin=_held_out(result, 1, len(table.agents)),
         notes=notes,
     )
 
@@ -148,19 +147,18 @@ def _rival(options: pd.DataFrame, wanted: int, induced: bool) -> int | None:
     return None if cheaper.empty else int(((own.right - cheaper.right) / cheaper.error).idxmin())
 
 
-def _held_out(result: SimulationResult) -> HeldOut | None:
-    """Sums up the splits that have a rule for an agent."""
-    assert result.table is not None
-    record = result.record()
-    found = np.asarray(record.figures["found"] > 0)
-    found &= record.learned.wanted < len(result.table.agents)
+def _held_out(result: SimulationResult, index: int, agents: int) -> HeldOut | None:
+    """Sums up the splits that have a rule for an agent, with the margin (0) or without it (1)."""
+    (name, record), suffix = *result.records.items(), SUFFIXES[index]
+    found = np.asarray(record.figures["found" + suffix])[:, 0] > 0
+    found &= record.learned.wanted[:, 0, index] < agents
     if not found.any():
         return None
-    count, held = int(found.sum()), int(record.figures["holds"][found].sum())
-    kept: Any = jax.tree.map(lambda leaf: leaf[found], (result.records, result.splits))
-    seeds = tuple(np.array(result.seeds)[found].tolist())
-    result = replace(result, records=kept[0], splits=Split(*kept[1]), seeds=seeds)
-    figures = result.intervals()
+    kept = {each.name: record.figures[each.name + suffix][found] for each in fields(HeldOut)[1:]}
+    count, held = int(found.sum()), int(kept["holds"].sum())
+    seeds = tuple(compress(result.seeds, found))
+    splits = Split(*(part[found] for part in result.splits))
+    figures = replace(result, records={name: Record(kept)}, splits=splits, seeds=seeds).intervals()
     lead, gain, accuracy = figures["lead"], figures["cheating_gain"], figures["accuracy"]
     # These are exact binomial bounds, which 20 successes out of 20 do not shrink to a point.
     tail = (1 - LEVEL) / 2

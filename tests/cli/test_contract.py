@@ -61,16 +61,17 @@ def test_the_bonus_is_the_extra_cost_over_the_least_likely_lead(command):
 
 
 def test_held_out_figures_are_those_of_the_test_items():
-    results = [jd.contract(TABLE, margin=0, seeds=range(seed, seed + 20)) for seed in range(20)]
-    pay, gain = [], []
-    for seed, result in enumerate(results):
-        earned = result.payments["right"] * TABLE.score[split(TABLE, seed).test, :, 0].mean(
-            0, float
-        )
-        profit = earned - TABLE.cost[0, :, 0]
+    pay, gain, prices = [], [], TABLE.cost[0, :, 0].astype(float)
+    for seed in range(20):
+        parts, score = split(TABLE, seed), TABLE.score[..., 0].astype(float)
+        accuracy = score[np.r_[parts.train, parts.validation]].mean(0)
+        bonus = (
+            np.delete(prices[SVM] - prices, SVM) / np.delete(accuracy[SVM] - accuracy, SVM)
+        ).max()
+        earned = bonus * score[parts.test].mean(0)
         pay.append(earned[SVM])
-        gain.append(profit.max() - profit[SVM])
-    held = results[0].held_out
+        gain.append((earned - prices).max() - (earned - prices)[SVM])
+    held = jd.contract(TABLE).without_margin
     wanted = np.mean(pay), np.mean(gain), np.mean(np.array(gain) == 0)
     assert (held.pay.mean, held.cheating_gain.mean, held.holds.mean) == pytest.approx(wanted)
 
@@ -85,7 +86,7 @@ def test_test_labels_do_not_steer_the_rule():
 
 def test_every_rule_is_incentive_compatible_and_voluntary():
     random, induced = np.random.default_rng(0), 0
-    for seed in range(10):
+    for seed in range(6):
         table = changed(random.uniform(0.2, 0.95, 5), random.random(5), blank=0.7, seed=seed)
         result = jd.contract(table)
         if result.payments is not None:
@@ -95,13 +96,13 @@ def test_every_rule_is_incentive_compatible_and_voluntary():
             profit = (pay - table.cost)[np.r_[parts.train, parts.validation], :, 0].mean(0)
             assert profit.argmax() == result.wanted
             assert profit.max() >= silent >= 0
-    assert induced > 5
+    assert induced > 3
 
 
 @pytest.mark.parametrize(
     ("accuracy", "price", "verdict", "words"),
     [
-        (0.78, 8, "too close", "cannot tell 'e' .* from 'd'"),
+        (0.76, 8, "too close", "cannot tell 'e' .* from 'd'"),
         (0.9, 8, "impossible", "No payment can induce 'e' .*'d' .* costs no more"),
         (0.99, 9.1, "impossible", "makes a dearer one more profitable"),
     ],

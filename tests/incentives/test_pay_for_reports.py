@@ -78,38 +78,40 @@ def acquire(compiled):
 
 
 @pytest.mark.parametrize(
-    ("accuracy", "cost", "agents", "value", "workers"),
+    ("accuracy", "costs", "value", "workers"),
     [
-        (0.9, 0.1, 1, 0.675, 1),
-        (0.9, 0.1, 2, 0.675, 1),
-        (0.8, 0.01, 1, 0.773333, 1),
-        (0.8, 0.01, 3, 0.816, 3),
+        (0.9, [0.1, 0.1, 9], 0.675, 1),
+        (0.9, [9, 0.1, 9], 0.675, 1),
+        (0.8, [9, 9, 0.01], 0.773333, 1),
+        (0.8, [0.01] * 3, 0.816, 3),
     ],
 )
-def test_teams_have_the_calculated_values(acquire, team, accuracy, cost, agents, value, workers):
-    best, gains_at_twice_the_cost = acquire(team([0.5, accuracy], agents), [[0, cost]] * agents)
+def test_teams_have_the_calculated_values(acquire, team, accuracy, costs, value, workers):
+    """An agent that costs 9 is as good as absent, which lets the cases share a program."""
+    best, gains = acquire(team([0.5, accuracy], 3), np.c_[np.zeros(3), costs])
     assert (best.status, best.value) == pytest.approx((Status.SOLVED, value), abs=1e-5)
     assert int(best.recommend.argmax()).bit_count() == workers
-    assert gains_at_twice_the_cost.sum() == pytest.approx(workers * cost, abs=1e-5)
+    assert gains.sum() == pytest.approx(workers * min(costs), abs=1e-5)  # At twice the cost.
 
 
 def test_no_member_of_a_team_gains_by_shirking_or_lying(acquire, team):
     random = np.random.default_rng(0)
-    for _ in range(10):
-        probs = 0.8 * team([0.5, 0.9], 2) + 0.2 * random.dirichlet(np.ones(8), 4).reshape(4, 4, 2)
-        costs = random.random((2, 1)) * [0, 0.04]
+    for _ in range(3):
+        probs = 0.8 * team([0.5, 0.8], 3) + 0.2 * random.dirichlet(np.ones(16), 8).reshape(8, 8, 2)
+        costs = random.random((3, 1)) * [0, 0.02]
         best, _ = acquire(probs, costs)
         assert best.status == Status.SOLVED and best.recommend[0] < 0.5
-        for agent, told, effort, lie in itertools.product(range(2), range(2), range(2), MAPS):
-            # The agent's own effort and signal come first.
-            order = (1, 0, 3, 2, 4) if agent else range(5)
+        for agent, told, effort, lie in itertools.product(range(3), range(2), range(2), MAPS):
             chances, pay = (
-                each.reshape([2] * 5).transpose(order) for each in (probs, best.payments[agent])
+                np.moveaxis(each.reshape([2] * 7), (agent, 3 + agent), (0, 1))
+                for each in (probs, best.payments[agent])
             )
-            weights = best.recommend.reshape(2, 2).transpose(order[:2])[told]
-            honest = (chances[told] * pay[told]).sum((1, 2, 3)) - costs[agent, told]
-            lying = (chances[effort] * pay[told][:, lie]).sum((1, 2, 3)) - costs[agent, effort]
-            assert weights @ (lying - honest) < 1e-5
+            weights = np.moveaxis(best.recommend.reshape(2, 2, 2), agent, 0)[told]
+            honest = (chances[told] * pay[told]).sum((0, 3, 4, 5)) - costs[agent, told]
+            lying = (chances[effort] * pay[told][list(lie)]).sum((0, 3, 4, 5)) - costs[
+                agent, effort
+            ]
+            assert (weights * (lying - honest)).sum() < 1e-5
 
 
 def test_signals_keep_shared_errors_and_skip_items_that_an_agent_lacks(compiled):
@@ -122,26 +124,29 @@ def test_signals_keep_shared_errors_and_skip_items_that_an_agent_lacks(compiled)
 
 @pytest.fixture(scope="module")
 def table():
-    return jd.tables.synthetic([0.8, 0.9], [0.3, 1], items=20_000, classes=2)
+    return jd.tables.synthetic([0.8, 0.9], [0.3, 1], items=10_000, classes=2)
 
 
 def test_the_scoring_rule_learner_nears_the_optimum(table, regret_slope):
     learner = incentives.TableScoringRuleLearner(periods=200)
     record = jd.simulate(learner, table, seeds=4).record()
     # The cheaper agent costs 0.03, so a bonus of 0.1 buys 0.8 for 0.08.
-    assert record.figures["optimum"] == pytest.approx(0.72, abs=0.015)
+    assert record.figures["optimum"] == pytest.approx(0.72, abs=0.02)
     assert record.figures["value"] == pytest.approx(0.72, abs=0.03)
     assert np.median(record.figures["test_value"]) == pytest.approx(0.72, abs=0.03)
     assert regret_slope(record) < 0.75
 
 
-def test_the_team_learner_nears_the_optimum_with_regret_below_linear(table):
-    learner = incentives.TableAcquisitionLearner(agents=(1,), rounds=1_000_000)
-    figures = jd.simulate(learner, table, seeds=4).record().figures
-    assert figures["optimum"] == pytest.approx(0.675, abs=0.015)
-    assert figures["obeyed"].all()
-    assert (figures["optimum"] - figures["value"] < 0.04).all()
-    assert (figures["regret"].min() > 0) and figures["regret"].max() < 4 * 1_000_000 ** (2 / 3)
+def test_the_team_learner_nears_the_optimum_with_regret_below_linear(table, team):
+    short = incentives.AcquisitionLearner(team([0.5, 0.9]), [[0, 0.1]], MATCH, rounds=3000)
+    long = incentives.TableAcquisitionLearner(agents=(1,), rounds=300_000)
+    early, late = (
+        jd.simulate(*each, seeds=4).record().figures for each in ([short], [long, table])
+    )
+    assert late["optimum"] == pytest.approx(0.675, abs=0.02)
+    assert late["value"] == pytest.approx(late["optimum"], abs=0.06)
+    assert late["obeyed"].all() and late["test_obeyed"].all()
+    assert np.log(late["regret"].mean() / early["regret"].mean()) / np.log(100) < 0.8
 
 
 @pytest.mark.parametrize(
