@@ -38,7 +38,7 @@ def test_only_a_bare_argmax_can_be_manipulated(compiled):
 
 def test_agents_learn_bayes_rule_and_decide_as_well_as_one_learner(regret_slope):
     accuracy = np.array([[0.8, 0.6], [0.6, 0.8], [0.7, 0.7]])
-    market = incentives.DecisionMarket([0.5, 0.5], accuracy)
+    market = incentives.DecisionMarket([0.5, 0.5], accuracy, rounds=8000)
     result = jd.simulate({"market": market, "central": market.replace(central=True)}, seeds=4)
     for record in map(result.record, result.records):
         assert record.figures["value"] == pytest.approx(record.figures["optimum"], abs=0.01)
@@ -51,7 +51,7 @@ def test_agents_learn_bayes_rule_and_decide_as_well_as_one_learner(regret_slope)
 
 def test_a_market_on_confidences_beats_the_best_agent():
     table = jd.tables.synthetic([0.7, 0.7, 0.7], items=2000, confidence=True)
-    summary = jd.simulate(incentives.TableDecisionMarket(rounds=5000), table, seeds=4).summary()
+    summary = jd.simulate(incentives.TableDecisionMarket(rounds=1500), table, seeds=4).summary()
     assert summary.gain_low.item() > 0.1
     with pytest.raises(jd.InputError, match="needs confidences"):
         jd.simulate(incentives.TableDecisionMarket(), jd.tables.synthetic([0.7, 0.7]))

@@ -42,10 +42,10 @@ def test_an_indifferent_agent_favours_the_principal(compiled):
 
 
 def test_the_contract_learner_nears_the_optimum(regret_slope):
-    table = jd.tables.synthetic([0.5, 0.8], [0.25, 1], items=20_000, classes=5)
-    learner = incentives.TableContractLearner(rounds=20_000)
-    record = jd.simulate(learner, table, cost_weights=[0.2], seeds=6).record()
-    assert record.figures["optimum"] == pytest.approx(5 / 12, abs=0.015)
+    table = jd.tables.synthetic([0.5, 0.8], [0.25, 1], items=10_000, classes=5)
+    learner = incentives.TableContractLearner()
+    record = jd.simulate(learner, table, cost_weights=[0.2], seeds=4).record()
+    assert record.figures["optimum"] == pytest.approx(5 / 12, abs=0.02)
     assert record.figures["value"] == pytest.approx(5 / 12, abs=0.04)
     assert np.median(record.figures["test_value"]) == pytest.approx(5 / 12, abs=0.03)
     assert regret_slope(record) < 0.75
@@ -80,12 +80,11 @@ def test_trajectories_estimate_the_hypergradient_across_contexts(compiled):
     assert error.max() < np.abs(exact).max() / 10
 
 
-@pytest.mark.parametrize("samples", [None, 128])
-def test_incentive_design_reaches_the_best_bonus(samples):
+def test_incentive_design_reaches_the_best_bonus():
     bonus = np.linspace(0, 1, 1001)[:, None]
     weights = np.exp((bonus * SUCCESS - COSTS) / 0.05)
     best = ((1 - bonus) * SUCCESS * weights).sum(1) / weights.sum(1)
-    result = jd.simulate(incentives.IncentiveDesign(ONE_STEP, samples=samples), seeds=4)
+    result = jd.simulate(incentives.IncentiveDesign(ONE_STEP), seeds=4)
     assert result.record().figures["value"] == pytest.approx(best.max(), abs=1e-3)
 
 

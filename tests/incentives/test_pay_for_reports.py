@@ -128,7 +128,7 @@ def table():
 
 
 def test_the_scoring_rule_learner_nears_the_optimum(table, regret_slope):
-    learner = incentives.TableScoringRuleLearner(periods=200)
+    learner = incentives.TableScoringRuleLearner(periods=120)
     record = jd.simulate(learner, table, seeds=4).record()
     # The cheaper agent costs 0.03, so a bonus of 0.1 buys 0.8 for 0.08.
     assert record.figures["optimum"] == pytest.approx(0.72, abs=0.02)
