@@ -52,6 +52,7 @@ def contract(
     filter: table_options.Filter = None,
     metric: table_options.Metric = None,
     verbatim: table_options.Verbatim = False,
+    ignore_costs: table_options.IgnoreCosts = False,
 ) -> None:
     """Find what to pay a provider who could secretly swap in a cheaper agent."""
     worth = None if value is None else _number("--value", value, float)
@@ -65,6 +66,7 @@ def contract(
         filter=filter,
         metric=metric,
         verbatim=verbatim,
+        ignore_costs=ignore_costs,
     )
     from jaxdeleg import sweeps
 

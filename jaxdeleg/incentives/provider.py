@@ -68,7 +68,9 @@ class ProviderContract(struct.PyTreeNode):
 
         def induce(target: Array) -> Incentive:
             rivals = _rivals_at_their_best(probs, costs, errors[target], target, self.margin)
-            return cheapest_in_turn(*rivals, 0)
+            rule = cheapest_in_turn(*rivals, 0)
+            is_rounding = rule.payments < tie_tolerance(costs) * rule.payments.max()
+            return rule.replace(payments=jnp.where(is_rounding, 0, rule.payments))
 
         rules = jax.lax.map(induce, jnp.arange(len(costs)))
         if self.agent is not None:

@@ -175,7 +175,7 @@ class ContractResult:
         seeds, held, lines = len(self.seeds), self.held_out, []
         if self.same_agent < seeds:
             others = seeds - self.same_agent
-            lines.append(f"The choice is close: {others} of {seeds} splits want another option.")
+            lines.append(f"The choice is close: another option wins in {others} of {seeds} splits.")
         if held is not None:
             if held.splits < seeds:
                 verb = "has" if held.splits == 1 else "have"

@@ -99,6 +99,8 @@ def _without_rare_agents(table: AnswerTable, agent: str | None) -> tuple[AnswerT
     names, notes = np.array(table.agents, object), []
     if not table.priced:
         notes.append("Each call costs 1, so no swap saves anything; --agents FILE gives prices.")
+    if not table.num_classes:
+        notes.append("The table has no classes, so a blind guess is taken to be always wrong.")
     if (partial := kept & (rows < 0.95 * table.scored.sum())).any():
         notes.append(f"Judged only on the items they have rows for: {listed(names[partial], 3)}.")
     if kept.all():
