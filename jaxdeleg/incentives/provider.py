@@ -17,6 +17,9 @@ from jaxdeleg.numerics.checks import check_count, check_range
 MARGIN = 3.0
 """Test items are a quarter of the rest, so a tight rule then holds on about nine splits in ten."""
 SUFFIXES = ("", "_without_margin")
+PLAIN_EXTRA = 0.01
+"""A rule pays for right answers alone unless that costs this much more, as smaller savings are
+mostly fitted to noise."""
 SIDES = 16
 """A polygon around each error ellipse keeps the problem linear, and is at most 2% wider."""
 
@@ -67,8 +70,12 @@ class ProviderContract(struct.PyTreeNode):
         (probs, costs), errors = efforts.means(), efforts.errors()
 
         def induce(target: Array) -> Incentive:
-            rivals = _rivals_at_their_best(probs, costs, errors[target], target, self.margin)
-            rule = cheapest_in_turn(*rivals, 0)
+            rows, prices = _rivals_at_their_best(probs, costs, errors[target], target, self.margin)
+            paid = jnp.array([[[1, 0, 0]], [[1, 1, 1]]])
+            both = jax.vmap(cheapest_in_turn, (0, None, None))(rows * paid, prices, 0)
+            plain, full = both.expected_payment
+            suffices = (both.status[0] == Status.SOLVED) & (plain <= (1 + PLAIN_EXTRA) * full)
+            rule = jax.tree.map(lambda leaf: jnp.where(suffices, *leaf), both)
             is_rounding = rule.payments < tie_tolerance(costs) * rule.payments.max()
             return rule.replace(payments=jnp.where(is_rounding, 0, rule.payments))
 

@@ -99,6 +99,12 @@ def test_every_rule_is_incentive_compatible_and_voluntary():
     assert induced > 3
 
 
+@pytest.mark.parametrize(("blank", "paid"), [(0.005, False), (0.9, True)])
+def test_no_answer_is_paid_for_only_if_that_saves_something(blank, paid):
+    table = changed([0.8, 0.7, 0.3, 0.3, 0.3], [2, 1, 1, 1, 1], blank)
+    assert (jd.contract(table).payments["no answer"] > 0) == paid
+
+
 @pytest.mark.parametrize(
     ("accuracy", "price", "verdict", "words"),
     [

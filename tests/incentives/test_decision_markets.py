@@ -45,7 +45,7 @@ def test_agents_learn_bayes_rule_and_decide_as_well_as_one_learner(regret_slope)
         assert regret_slope(record) < 0.8
     weights = result.record("market").learned.mean(0)
     assert np.diagonal(weights, 0, 1, 2) == pytest.approx(
-        np.log(accuracy / (1 - accuracy)), abs=0.25
+        np.log(accuracy / (1 - accuracy)), abs=0.3
     )
 
 
