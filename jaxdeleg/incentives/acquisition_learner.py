@@ -33,12 +33,9 @@ class _Settings(struct.PyTreeNode, kw_only=True):
         thresholds = probs.reshape(profiles, -1).cumsum(1)[:, :-1]
         cells = drawn(thresholds, jax.random.uniform(key, (each, profiles)))
         estimate = jax.nn.one_hot(cells, probs[0].size).mean(0).reshape(probs.shape)
-        margins = jnp.array(
-            [0, confidence_radius(jnp.asarray(each), self.rounds, self.margin * self.cap)]
-        )
-        solve = jax.vmap(_optimal_in_turn, (0, None, None, None, 0))
-        both = solve(jnp.stack([probs, estimate]), costs, utility, self.cap, margins)
-        best, learned = (jax.tree.map(lambda leaf, at=at: leaf[at], both) for at in (0, 1))
+        margin = confidence_radius(jnp.asarray(each), self.rounds, self.margin * self.cap)
+        best = _optimal_in_turn(probs, costs, utility, self.cap, 0.0)
+        learned = _optimal_in_turn(estimate, costs, utility, self.cap, margin)
         optimum = jnp.where(best.status == Status.SOLVED, best.value, jnp.nan)
         value, obeyed = _outcome(learned, probs, costs, utility)
         exploring = information_value(probs, utility).mean() - len(costs) * self.cap

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -32,7 +31,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
         contracts = self.contracts
         if contracts is None:
             count = max(round(self.rounds ** (1 / 3)), 2)
-            contracts = np.arange(count)[:, None] / count * (values - values.min())
+            contracts = jnp.arange(count)[:, None] / count * (values - values.min())
         kept = values - contracts
         response = jax.vmap(lambda each: contract_response(probs, costs, values, each))(contracts)
         thresholds = probs[response.action].cumsum(1)[:, :-1]

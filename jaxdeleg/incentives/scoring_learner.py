@@ -1,6 +1,6 @@
 """Learning a scoring rule for an agent whose costs and signals are unknown, OSRL-UCB-style."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -75,7 +75,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
         reachable = jax.vmap(agent.respond)(safe_rules)[0] == each
         thresholds = agent.probs.reshape(efforts, -1).cumsum(1)[:, :-1]
 
-        def play(memory: _Memory, now: tuple[Array, Array]) -> tuple[_Memory, tuple[Array, ...]]:
+        def play(memory: _Memory, now: Any) -> tuple[_Memory, Any]:
             time, luck = now
             aim, hopeful, solved = self._hope(memory, agent.utility, safe_rules, reachable, time)
             safe = safe_rules[aim]
@@ -83,7 +83,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
             def mixed(share: Array) -> Array:
                 return (1 - share) * hopeful + share * safe
 
-            def search(bounds: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], tuple]:
+            def search(bounds: Any, _: None) -> tuple[Any, Any]:
                 low, share, high = bounds
                 effort, kept = agent.respond(mixed(share))
                 low, high = jnp.where(
