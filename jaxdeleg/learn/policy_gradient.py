@@ -1,7 +1,7 @@
 """Policy gradients without a critic: rollouts of one item are compared with each other."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 CLIP = 0.2
 
@@ -15,7 +15,7 @@ def group_advantage(
     return (spread - spread.mean(-1, keepdims=True)) / (spread.std(-1, keepdims=True) + floor)
 
 
-def clipped_loss(log_ratio: Array, advantage: Array) -> Array:
+def clipped_loss(log_ratio: Array, advantage: Array, clip: ArrayLike = CLIP) -> Array:
     """Returns PPO's loss for actions whose log probability has moved by `log_ratio`."""
     ratio = jnp.exp(log_ratio)
-    return -jnp.minimum(ratio * advantage, ratio.clip(1 - CLIP, 1 + CLIP) * advantage)
+    return -jnp.minimum(ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage)
