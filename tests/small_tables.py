@@ -23,6 +23,7 @@ def quick(learner, **changes):
     changes |= {"batches": 40, "max_depth": 3, "max_size": 3, "hidden": (16,)}
     if hasattr(learner, "loop"):
         changes["loop"] = learner.loop.replace(updates=150)
+    if hasattr(learner, "judge_steps"):
         changes["judge_steps"] = 60 if learner.judge_steps is None else learner.judge_steps
     return replace(learner, **{key: each for key, each in changes.items() if hasattr(learner, key)})
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxdeleg import judges
 from jaxdeleg.errors import InputError
 from jaxdeleg.judges.confidence import ConfidenceScale
-from jaxdeleg.learn import critic, distributional, grade, network, revalued
+from jaxdeleg.learn import critic, distributional, grade, limited, network, revalued, teams
 from jaxdeleg.learn.routers import NeuralPolicy
 from jaxdeleg.policies import (
     CascadePolicy,
@@ -47,6 +47,7 @@ TYPES: dict[str, Any] = {
         *(evoroute.EvoRoutePolicy, roster.RosterPolicy),
         *(critic.Critic, critic.QPolicy, network.Ensemble, network.QNetwork),
         *(distributional.DistributionalCritic, revalued.SubsetPolicy, grade.GatePolicy),
+        *(teams.Team, teams.TeamPolicy, limited.Escalation),
     )
 }
 """A new kind of policy can be saved once its dataclasses are listed here."""

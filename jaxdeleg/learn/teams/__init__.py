@@ -1,0 +1,22 @@
+"""Teams whose members decide for themselves whether to work on an item, and whether to speak."""
+
+from jaxdeleg.learn.teams.actor_critic import ActorCritic, TeamTask, train_team
+from jaxdeleg.learn.teams.decomposition import decomposed
+from jaxdeleg.learn.teams.gates import Team, TeamPolicy
+from jaxdeleg.learn.teams.learners import COMA, IPPO, MAPPO, VDN, MultiAdvisor
+from jaxdeleg.learn.teams.task import Volunteering
+
+__all__ = [
+    "COMA",
+    "IPPO",
+    "MAPPO",
+    "VDN",
+    "ActorCritic",
+    "MultiAdvisor",
+    "Team",
+    "TeamPolicy",
+    "TeamTask",
+    "Volunteering",
+    "decomposed",
+    "train_team",
+]

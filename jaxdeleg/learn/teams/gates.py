@@ -1,0 +1,151 @@
+"""The rules by which a team's members volunteer, and the policy that follows their gates.
+
+A round has two steps. In the first, each member may work on the item, and is billed if it does.
+In the second, each that has an answer may speak. Who has worked is public, an answer becomes
+public when it is spoken, and a confidence never does.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.scipy.special import logit
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Verdict, View
+from jaxdeleg.judges import SoloJudge
+from jaxdeleg.learn.network import QNetwork
+from jaxdeleg.learn.qlearning import Observation, masked
+from jaxdeleg.numerics.arrays import select
+from jaxdeleg.policies.routers import vote_weight
+
+
+class Floor(NamedTuple):
+    """The public history of an item: how many steps have passed, and who has done what."""
+
+    step: Int[Array, ""]
+    worked: Bool[Array, " member"]
+    spoken: Bool[Array, " member"]
+
+    @classmethod
+    def empty(cls, members: int) -> Self:
+        nobody = jnp.zeros(members, bool)
+        return cls(jnp.array(0), nobody, nobody)
+
+    @property
+    def speaking(self) -> Bool[Array, ""]:
+        """Whether this step is for speaking, and not for working."""
+        return self.step % 2 == 1
+
+    def after(self, acts: Bool[Array, " member"]) -> "Floor":
+        """Returns the history once these members have worked or, in a speaking step, spoken."""
+        worked, spoken = acts & ~self.speaking, acts & self.speaking
+        return Floor(self.step + 1, self.worked | worked, self.spoken | spoken)
+
+
+class Team(struct.PyTreeNode):
+    """What each member's gate is shown, and how the spoken answers are pooled.
+
+    Attributes:
+        solo: Turns a member's own confidence into its chance of being right.
+        price: Each member's mean cost, as a share of the dearest agent's.
+    """
+
+    solo: SoloJudge
+    accuracy: Float[Array, " member"]
+    price: Float[Array, " member"]
+    rounds: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def fit(cls, items: Items, params: EnvParams, rounds: int = 2) -> Self:
+        """Returns the team of all agents of the items."""
+        price = params.expected_cost / params.cost_scale
+        return cls(SoloJudge.fit(items), items.accuracy(), price, rounds)
+
+    @jax.jit
+    def observe(self, view: View, floor: Floor) -> Observation:
+        """Returns a row for each member. Its actions are to pass (0), and to work or speak (1)."""
+        chance = jnp.where(floor.worked, self.solo(view).probability, 0)
+        support, agrees = self._tally(view, floor.spoken)
+        lead = jnp.where(floor.spoken, support, 0).max()
+        rival = jnp.where(floor.spoken & ~agrees, support, 0).max()
+        holds = (chance > 0) & ~floor.spoken
+        would_lead = ~agrees & (support + vote_weight(self.accuracy) > lead)
+        private = [logit(chance.clip(0.01, 0.99)) / 2, 4 * (chance - self.accuracy)]
+        private += [agrees, would_lead]
+        own = [self.price, 4 * (self.accuracy - self.accuracy.max())]
+        own += [jnp.where(holds, each, 0) for each in private]
+        public = jnp.hstack(
+            [
+                jnp.arange(2 * self.rounds) == floor.step,
+                floor.spoken.any(),
+                (lead - rival) / 2,
+                floor.spoken * (2 * agrees - 1),
+                floor.worked & ~floor.spoken,
+            ]
+        )
+        members = len(chance)
+        rows = [jnp.stack(own, -1), jnp.eye(members), jnp.tile(public, (members, 1))]
+        can = jnp.where(floor.speaking, holds, (view.legal | view.asked[:, 0]) & ~floor.worked)
+        return Observation(jnp.hstack(rows), can[:, None] | (jnp.arange(2) == 0))
+
+    @jax.jit
+    def pool(self, view: View, spoken: Bool[Array, " member"]) -> Verdict:
+        """Returns the spoken answer with the most weight. Ties go to the first member's.
+
+        Its probability is that of its surest speaker.
+        """
+        backs = self._tally(view, spoken)[1] & spoken
+        first, chance = backs.argmax(), (backs * self.solo(view).probability).max()
+        answer = jnp.where(backs, view.answer[:, 0], -1).max()
+        return select(spoken.any(), Verdict(answer, chance, first), Verdict.none())
+
+    def _tally(self, view: View, spoken: Array) -> tuple[Float[Array, " member"], Array]:
+        """Returns the weight spoken for each member's answer, and whose answer is the leader."""
+        answer, member = view.answer[:, 0], jnp.arange(len(spoken))
+        # In a table of scores alone, no two replies are known to be the same.
+        answer = jnp.where(answer >= 0, answer, -1 - member)
+        heard = (answer[:, None] == answer) & spoken
+        support = (heard * vote_weight(self.accuracy)).sum(-1)
+        leader = masked(support, spoken).argmax()
+        return support, (heard & (member == leader)).any(-1)
+
+
+class TeamPolicy(Memoryless, struct.PyTreeNode):
+    """Every member takes the action that its gate rates higher. All gates share one network.
+
+    The network's objectives are added up. They are the parts of the reward, where it has parts.
+    """
+
+    team: Team
+    weights: Any
+    network: QNetwork = struct.field(pytree_node=False)
+
+    def choose(self, view: View) -> Action:
+        return Action(self.replay(view)[1])
+
+    def decide(self, view: View) -> Verdict:
+        return self.team.pool(view, self.replay(view)[0].spoken)
+
+    def actions(self, observation: Observation) -> Int[Array, " member"]:
+        """Returns each member's action."""
+        values = jnp.asarray(self.network.apply(self.weights, observation.features)).sum(-2)
+        return masked(values, observation.legal).argmax(-1)
+
+    @jax.jit
+    def replay(self, view: View) -> tuple[Floor, Bool[Array, " member"]]:
+        """Plays the rounds as far as the paid answers reach, so that no memory is needed.
+
+        Returns:
+            The history so far, and the members who have volunteered but are yet to be paid.
+        """
+
+        def advance(_: int, now: tuple[Floor, Array]) -> tuple[Floor, Array]:
+            floor = now[0]
+            acts = self.actions(self.team.observe(view, floor)) == 1
+            unpaid = acts & ~view.asked[:, 0]
+            return select(unpaid.any(), floor, floor.after(acts)), unpaid
+
+        start = Floor.empty(len(view.legal))
+        return jax.lax.fori_loop(0, 2 * self.team.rounds, advance, (start, start.worked))
