@@ -10,6 +10,7 @@ import optax
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxdeleg.errors import InputError
 from jaxdeleg.learn.network import QNetwork
 from jaxdeleg.learn.policy_gradient import CLIP, clipped_loss
 from jaxdeleg.learn.qlearning import History, Observation, Task
@@ -84,6 +85,15 @@ class ActorCritic(struct.PyTreeNode):
     max_norm: float = 10.0
     averaging: float = 1.0
 
+    def check(self) -> None:
+        """Raises `InputError` if an option is unknown, or the episodes cannot be shared out."""
+        check_choice("critic", self.critic, *CRITICS)
+        check_choice("standardise", self.standardise, "team", "member", "never")
+        if self.minibatches < 1 or self.episodes % self.minibatches:
+            raise InputError(
+                f"{self.minibatches} minibatches cannot share {self.episodes} episodes."
+            )
+
 
 class Steps(NamedTuple):
     """What was played. The leading axes are `[step, episode]`, or one step's none.
@@ -127,8 +137,7 @@ def train_team(
     task: TeamTask, actor: Actor, weights: Any, config: ActorCritic, key: PRNGKeyArray
 ) -> History:
     """Trains the actor's `weights`. The history's loss is the critic's."""
-    check_choice("critic", config.critic, *CRITICS)
-    check_choice("standardise", config.standardise, "team", "member", "never")
+    config.check()
     init_key, loop_key = jax.random.split(key)
     update_keys = jax.random.split(loop_key, config.updates)
     state, seen = jax.eval_shape(task.reset, key)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdeleg.env import EnvParams, Items, Metrics, Need
+from jaxdeleg.errors import InputError
 from jaxdeleg.learn.network import QNetwork
 from jaxdeleg.learn.qlearning import History, QLearning, train
 from jaxdeleg.learn.teams.actor_critic import ActorCritic, train_team
@@ -53,6 +54,8 @@ class TeamLearner(OnShortlist):
         check_count("rounds", self.rounds, most=MAX_ROUNDS)
         check_count("max_agents", self.max_agents)
         check_count("max_samples", self.max_samples, most=1)
+        if not isinstance(self.loop, kind := type(type(self).loop)):
+            raise InputError(f"loop must be a {kind.__name__}, not {self.loop!r:.60}.")
         for field in fields(self.loop):
             name, value = f"loop.{field.name}", getattr(self.loop, field.name)
             if field.type is int:
@@ -129,6 +132,10 @@ class MAPPO(TeamLearner):
     """PPO for the gates, with a critic that sees every confidence and who is right."""
 
     loop: ActorCritic = ActorCritic()  # noqa: RUF009 (it is frozen)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.loop.check()
 
     def network(self) -> QNetwork:
         return QNetwork(1, 2, self.hidden, output_scale=1.0)
