@@ -164,7 +164,7 @@ def test_with_one_member_vdn_is_dqn(config):
     alone = transition([0, 2], step.reward, False, step.legal[0])
     team = compiled(loss_of(decomposed(lookup, config), step))(online, target)
     dqn = compiled(partial(td_loss, lookup))(online[:, 0], target[:, 0], config, alone)
-    assert team == pytest.approx(dqn, rel=1e-5)
+    assert team == pytest.approx(float(dqn), rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -303,7 +303,8 @@ def test_every_critic_leads_to_the_best_play_of_a_probe_and_ippo_is_mappo_on_the
         return logits
 
     np.testing.assert_array_equal(learned(critic="local"), learned(critic="central"))
-    learned(critic="counterfactual", clip=None, averaging=0.5, learning_rate=0.1, entropy=0.3)
+    patient = {"updates": 300, "learning_rate": 0.05, "entropy": 0.3, "trace": 0.3}
+    learned(critic="counterfactual", clip=None, averaging=0.5, hidden=(16,), **patient)
     learned(critic="exact", standardise="member", minibatches=2, huber=1.0)
 
 

@@ -44,7 +44,9 @@ def process(**changes):
     start = np.full(3, 1 / 3)
     visits = np.linalg.solve(np.eye(3) - transitions.mean(1).T, start)
     fields = transitions, rewards, costs, costs.mean(-1) @ visits, start
-    return ConstrainedLearner(*fields, horizon=16, policy_step=1.0).replace(**changes)
+    return ConstrainedLearner(
+        *fields, horizon=16, policy_step=2.0, multiplier_step=1.0, rounds=4000
+    ).replace(**changes)
 
 
 def test_the_last_policy_solves_the_linear_program_and_a_plain_one_does_not():
@@ -60,7 +62,7 @@ def test_the_last_policy_solves_the_linear_program_and_a_plain_one_does_not():
     assert last.curves["violation"][:, -200:].max() < 2e-3
     assert plain.curves["violation"][:, -200:].max(1).min() > 0.02
     regret = np.abs(last.curves["reward"] + best.fun).mean(0).cumsum()
-    assert np.log(regret[-1] / regret[499]) / np.log(4) < 0.5
+    assert np.log(regret[-1] / regret[999]) / np.log(4) < 0.5
 
 
 @pytest.fixture(scope="module")
