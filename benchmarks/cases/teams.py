@@ -68,7 +68,7 @@ class PlainTeam:
         self.answer, self.right = np.asarray(items.answer)[..., 0], np.asarray(items.score)[..., 0]
         self.bill = np.asarray(task.params.penalty(items.cost))[..., 0]
         self.accuracy, self.price = np.asarray(task.team.accuracy), np.asarray(task.team.price)
-        self.weight, self.size = -np.log1p(-self.accuracy), len(self.price)
+        self.weight, self.size = np.asarray(task.team.weight), len(self.price)
 
     def reset(self, random, count):
         rows, nobody = random.integers(ITEMS, size=count), np.zeros((count, self.size), bool)

@@ -38,9 +38,10 @@ SEEDS = np.arange(6)
 
 
 def task_of(items, cost_weight=0.1):
-    """A team of three whose votes weigh 0.92, 1.20 and 1.61, at prices of 1, 2 and 4."""
+    """A team of three whose votes weigh 2, 3 and 4, at prices of 1, 2 and 4."""
     prices = np.float32([1, 2, 4])
-    team = Team(plain_solo(items), np.float32([0.6, 0.7, 0.8]), prices / 4, 2)
+    accuracy, weight = np.float32([[0.6, 0.7, 0.8], [2, 3, 4]])
+    team = Team(plain_solo(items), accuracy, weight, prices / 4, 2)
     return Volunteering(items, EnvParams(cost_weight, 4.0, prices), team)
 
 

@@ -77,7 +77,7 @@ class ActorCritic(struct.PyTreeNode):
     snapshot_every: int = struct.field(pytree_node=False, default=50)
     learning_rate: float = 0.01
     critic_learning_rate: float = 0.01
-    entropy: float = 0.02
+    entropy: float = 0.1
     clip: float | None = CLIP
     huber: float | None = None
     discount: float = 1.0

@@ -17,7 +17,7 @@ from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Verdict, View
 from jaxdeleg.judges import SoloJudge
 from jaxdeleg.learn.network import QNetwork
 from jaxdeleg.learn.qlearning import Observation, masked
-from jaxdeleg.numerics.arrays import select
+from jaxdeleg.numerics.arrays import select, stored
 from jaxdeleg.policies.routers import vote_weight
 
 
@@ -49,29 +49,31 @@ class Team(struct.PyTreeNode):
 
     Attributes:
         solo: Turns a member's own confidence into its chance of being right.
+        weight: Of each member's vote.
         price: Each member's mean cost, as a share of the dearest agent's.
     """
 
     solo: SoloJudge
     accuracy: Float[Array, " member"]
+    weight: Float[Array, " member"]
     price: Float[Array, " member"]
     rounds: int = struct.field(pytree_node=False)
 
     @classmethod
     def fit(cls, items: Items, params: EnvParams, rounds: int = 2) -> Self:
         """Returns the team of all agents of the items."""
-        price = params.expected_cost / params.cost_scale
-        return cls(SoloJudge.fit(items), items.accuracy(), price, rounds)
+        accuracy, price = items.accuracy(), params.expected_cost / params.cost_scale
+        return cls(SoloJudge.fit(items), accuracy, vote_weight(accuracy), price, rounds)
 
     @jax.jit
     def observe(self, view: View, floor: Floor) -> Observation:
         """Returns a row for each member. Its actions are to pass (0), and to work or speak (1)."""
-        chance = jnp.where(floor.worked, self.solo(view).probability, 0)
+        chance = stored(jnp.where(floor.worked, self.solo(view).probability, 0))
         support, agrees = self._tally(view, floor.spoken)
         lead = jnp.where(floor.spoken, support, 0).max()
         rival = jnp.where(floor.spoken & ~agrees, support, 0).max()
         holds = (chance > 0) & ~floor.spoken
-        would_lead = ~agrees & (support + vote_weight(self.accuracy) > lead)
+        would_lead = ~agrees & (support + self.weight > lead)
         private = [logit(chance.clip(0.01, 0.99)) / 2, 4 * (chance - self.accuracy)]
         private += [agrees, would_lead]
         own = [self.price, 4 * (self.accuracy - self.accuracy.max())]
@@ -86,7 +88,8 @@ class Team(struct.PyTreeNode):
             ]
         )
         members = len(chance)
-        rows = [jnp.stack(own, -1), jnp.eye(members), jnp.tile(public, (members, 1))]
+        own_rows, public = stored(jnp.stack(own, -1)), stored(public)
+        rows = [own_rows, jnp.eye(members), jnp.tile(public, (members, 1))]
         can = jnp.where(floor.speaking, holds, (view.legal | view.asked[:, 0]) & ~floor.worked)
         return Observation(jnp.hstack(rows), can[:, None] | (jnp.arange(2) == 0))
 
@@ -107,9 +110,9 @@ class Team(struct.PyTreeNode):
         # In a table of scores alone, no two replies are known to be the same.
         answer = jnp.where(answer >= 0, answer, -1 - member)
         heard = (answer[:, None] == answer) & spoken
-        support = (heard * vote_weight(self.accuracy)).sum(-1)
+        support = stored((heard * self.weight).sum(-1))
         leader = masked(support, spoken).argmax()
-        return support, (heard & (member == leader)).any(-1)
+        return support, stored((heard & (member == leader)).sum(-1) > 0)
 
 
 class TeamPolicy(Memoryless, struct.PyTreeNode):
