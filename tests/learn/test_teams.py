@@ -8,7 +8,7 @@ import pytest
 from small_tables import ABSENT, KEY, compiled, items_of, plain_solo
 
 import jaxdeleg as jd
-from jaxdeleg.env import EnvParams, Items, evaluate
+from jaxdeleg.env import EnvParams, Items, evaluate, rollout
 from jaxdeleg.judges import SoloJudge
 from jaxdeleg.learn import (
     MAPPO,
@@ -49,6 +49,7 @@ def test_work_is_billed_and_only_spoken_answers_are_pooled():
     task = task_of(items_of([[1, 1, 0], [1, -1, ABSENT]], [1, 1], [1, 2, 4]))
 
     @compiled
+    @jax.vmap
     def run(item, plan):
         def advance(state, action):
             state, _, outcome = task.step(state, action)
@@ -58,18 +59,27 @@ def test_work_is_billed_and_only_spoken_answers_are_pooled():
         return end.score, end.episode.view.spent, outcomes
 
     nobody, everybody = [0, 0, 0], [1, 1, 1]
-    for item, plan, score, bill in [
+    cases = [
         (0, [everybody, nobody, nobody, nobody], 0, 7),
         (0, [everybody, [1, 0, 0], nobody, nobody], 1, 7),
         (0, [everybody, [1, 0, 1], everybody, nobody], 0, 7),
         (0, [everybody, [1, 0, 1], nobody, [0, 1, 0]], 1, 7),
         (0, [nobody, everybody, [1, 0, 0], everybody], 1, 1),
         (1, [everybody, everybody, nobody, nobody], 1, 3),
-    ]:
-        found, spent, outcomes = jax.device_get(run(item, np.array(plan)))
-        assert (found, spent) == (score, bill)
-        assert outcomes.reward.sum(0) == pytest.approx([score, -0.1 * bill / 4])
-        assert outcomes.terminated.tolist() == [False, False, False, True]
+    ]
+    item, plan, score, bill = map(np.array, zip(*cases, strict=True))
+    found, spent, outcomes = jax.device_get(run(item, plan))
+    np.testing.assert_array_equal([found, spent], [score, bill])
+    np.testing.assert_allclose(outcomes.reward.sum(1).T, [score, -0.1 * bill / 4], rtol=1e-6)
+    assert (outcomes.terminated == [False, False, False, True]).all()
+
+
+def test_the_smallest_team_volunteers_on_one_item_of_scores_alone():
+    items = items_of([[-1]], [-1], [1], classes=0).replace(score=np.ones((1, 1, 1)))
+    team = Team(plain_solo(items), *np.ones((3, 1), "float32"), 1)
+    eager = {"params": {"Dense_0": {"kernel": np.zeros((13, 2)), "bias": np.array([0.0, 1])}}}
+    policy, terms = TeamPolicy(team, eager, QNetwork(1, 2, ())), EnvParams(0.1, 1.0, np.ones(1))
+    assert compiled(rollout)(policy, items[0], terms, KEY).utility == pytest.approx(0.9)
 
 
 @pytest.fixture(scope="module")

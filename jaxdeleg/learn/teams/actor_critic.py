@@ -96,7 +96,7 @@ class ActorCritic(struct.PyTreeNode):
 
 
 class Steps(NamedTuple):
-    """What was played. The leading axes are `[step, episode]`, or one step's none.
+    """What was played. The leading axes are `[step, episode]`, or none for a single step.
 
     Attributes:
         shown: The critic's input.

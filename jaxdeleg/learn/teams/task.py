@@ -5,12 +5,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg import env
 from jaxdeleg.env.core import score_verdict
 from jaxdeleg.learn.qlearning import Observation, Outcome
 from jaxdeleg.learn.teams.gates import Floor, Team
+from jaxdeleg.numerics.arrays import stored
 
 
 class Meeting(struct.PyTreeNode):
@@ -22,7 +23,7 @@ class Meeting(struct.PyTreeNode):
 
     episode: env.State
     floor: Floor
-    can_act: Array
+    can_act: Bool[Array, " member"]
     score: Float[Array, ""]
 
 
@@ -66,7 +67,7 @@ class Volunteering(struct.PyTreeNode):
         episode = episode.replace(terminated=state.episode.terminated)
         floor = state.floor.after(acts & episode.view.asked[:, 0])
         ends = floor.step >= self.horizon
-        pooled = score_verdict(episode, self.team.pool(episode.view, floor.spoken))
+        pooled = score_verdict(episode, self.team.pool(episode.view, floor.spoken, stored))
         score = jnp.where(floor.spoken.any() | ends, pooled, state.score)
         reward = jnp.stack([score - state.score, -self.params.penalty(info.cost)])
         return *self._observed(episode, floor, score), Outcome(reward, ends, jnp.array(False))
@@ -88,5 +89,5 @@ class Volunteering(struct.PyTreeNode):
     def _observed(
         self, episode: env.State, floor: Floor, score: Array
     ) -> tuple[Meeting, Observation]:
-        observation = self.team.observe(episode.view, floor)
+        observation = self.team.observe(episode.view, floor, stored)
         return Meeting(episode, floor, observation.legal[:, 1], score), observation
