@@ -1,0 +1,39 @@
+"""The paths that users give: what goes wrong with one is an `InputError` that names it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jaxdeleg.errors import InputError
+
+
+def as_path(value: object, what: str) -> Path:
+    """Returns an argument as a path, with `~` expanded."""
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{what} must be a path, not of type {type(value).__name__}")
+    text = os.fsdecode(value)
+    if not text or "\0" in text:
+        raise InputError(f"{what} must be a path, not {text!r}")
+    return Path(os.path.expanduser(text))  # noqa: PTH111  Path's own fails on a name like `~$a`.
+
+
+@contextmanager
+def accessing(path: object) -> Iterator[None]:
+    """Turns the system's refusal of a path, or of one inside it, into an `InputError`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: {error.strerror or error}") from error
+
+
+def claim_folder(folder: object, advice: str = "") -> Path:
+    """Makes a folder to write in, unless that would put anything at risk of being overwritten."""
+    path = as_path(folder, "the folder")
+    with accessing(path):
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise InputError(f"{path}: already exists and is not an empty folder{advice}")
+        path.mkdir(parents=True, exist_ok=True)
+    if not os.access(path, os.W_OK | os.X_OK):
+        raise InputError(f"{path}: no permission to write in it{advice}")
+    return path
