@@ -9,12 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxdeleg.tables.codes import Coded, encode, look_up
+from jaxdeleg.tables.codes import BLANK, Coded, encode, look_up
 from jaxdeleg.tables.wording import listed
 
 MAX_CLASSES = 32
 _CLASS_ITEM_SHARE = 0.01  # A class is given on at least this share of the items, and on two.
 _CLASS_VOTE_SHARE = 0.9  # Together the classes take at least this share of the votes.
+_SLIP_SHARE = 0.1  # A slip is on at most this share of the items with that label, or on one.
 
 _NUMBER = re.compile(r"([+-]?)([1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.(\d+))?", re.ASCII)
 # Texts that `normal_form` leaves as they are, so that most columns need no call of it.
@@ -89,6 +90,12 @@ def match(
     is_distinct_label = is_label & (is_tidy | (votes > 0))
 
     form = np.arange(len(texts)) if verbatim else encode(normal_forms(texts)).codes
+    notes = []
+    if _merged_labels(form, is_distinct_label, texts):
+        is_slip = is_distinct_label & _slips(form, answers.recode(of_answer), label, item)
+        is_distinct_label &= ~is_slip
+        slips = listed(texts.filter(is_slip).to_pylist(), 3)
+        notes.append(f"The spelling of the labels {slips} is ignored; --verbatim would keep it.")
     objection = _merged_labels(form, is_distinct_label, texts)
     if not objection and score is not None and len(np.unique(form)) < len(form):
         objection = _contradicted_scores(form, answers.recode(of_answer), label, score, texts)
@@ -114,7 +121,7 @@ def match(
         vocabulary=tuple(shown.take(order).to_numpy(zero_copy_only=False)),
         num_classes=len(classes),
         loose=loose,
-        notes=(f"Answers are matched verbatim, because {objection}.",) if objection else (),
+        notes=(f"Answers are matched verbatim, because {objection}.",) if objection else (*notes,),
     )
 
 
@@ -130,6 +137,22 @@ def _merged_labels(form: np.ndarray, is_label: np.ndarray, texts: pa.Array) -> s
         return None
     twins = texts.filter(is_label & (form == merged[0])).to_pylist()
     return f"the labels {listed(twins)} differ only in spelling"
+
+
+def _slips(
+    form: np.ndarray, answer: np.ndarray, label: np.ndarray, item: np.ndarray | None
+) -> np.ndarray:
+    """Returns whether each text is a rare spelling of a label that agents do not bear out."""
+    items = _count(label, len(form))
+    alike = np.bincount(form, items)[form]
+    truth = label.repeat(len(answer) // len(label)) if item is None else label[item]
+    form_of = np.append(form, BLANK).astype(np.int32)
+    right = (truth != BLANK) & (look_up(form_of, answer) == look_up(form_of, truth))
+    same = _count(truth[right & (answer == truth)], len(form))
+    other = _count(truth[right], len(form)) - same
+    is_rare = (items <= _SLIP_SHARE * alike) & (same <= other)
+    is_lone = (items == 1) & (same < np.maximum(other, 1))
+    return (items < alike) & (is_rare | is_lone)
 
 
 def _contradicted_scores(

@@ -67,6 +67,19 @@ def test_matching_is_verbatim_where_two_labels_would_merge(one, other):
     assert "verbatim" in table.notes[0]
 
 
+@pytest.mark.parametrize("items", [2, 40])
+def test_one_label_in_another_case_is_a_slip(items):
+    table = table_of([["B", "B", "b."]] * items, ["b", *["B"] * (items - 1)])
+    assert table.loose and table.score.all()
+    assert "labels 'b' is ignored" in table.notes[0]
+
+
+def test_a_rare_spelling_that_the_agents_bear_out_is_no_slip():
+    table = table_of([["Co", "Co", "CO"], *[["CO"] * 3] * 39], ["Co", *["CO"] * 39])
+    assert not table.loose
+    assert table.score[0].ravel().tolist() == [1, 1, 0]
+
+
 def test_a_stray_space_after_a_label_is_no_distinction():
     assert table_of([["B"], ["b"]], ["B ", "B"]).score.all()
 
