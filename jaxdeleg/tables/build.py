@@ -67,9 +67,7 @@ def build(
     score, scored, score_notes = _scores(answer, matched.label, own_score, available)
     paid = None if ignore_costs else row_costs(rows, agent, agents, own_prices, given_prices)
     cost = available.astype(np.float64) if paid is None else spread(paid, 0, np.float64)
-    latency = _measure(rows, "latency")
-    if latency is not None and (wrong := (latency < 0) | np.isinf(latency)).any():
-        rows.refuse(wrong, "is negative or infinite", "latency")
+    latency = _unless_blank(rows.amounts("latency")) if "latency" in rows else None
 
     notes = [*rows.notes, *notes, *items.notes, *matched.notes, *score_notes]
     return AnswerTable(
@@ -206,9 +204,10 @@ def _cells(
     # Samples are mostly numbered without gaps, and then they need no sorting.
     sample, counts = rows.numbers("sample"), np.bincount(pair)
     depth = int(counts.max())
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         rank = (sample - sample.min()).astype(np.intp)
-    if (rank + sample.min() == sample).all() and (rank < look_up(counts, pair)).all():
+    is_rank = (rank + sample.min() == sample).all() and rank.min() >= 0
+    if is_rank and (rank < look_up(counts, pair)).all():
         cell, available = placed(pair * depth + rank, depth)
         if np.count_nonzero(available) == len(rows):
             return cell, available
@@ -237,16 +236,12 @@ def _sample_order(
     return order, same_pair
 
 
-def _measure(rows: Sheet, column: str) -> np.ndarray | None:
-    """Returns a column of numbers, or None if it is missing or all blank."""
-    if column not in rows:
-        return None
-    values = rows.numbers(column)
+def _unless_blank(values: np.ndarray) -> np.ndarray | None:
     return None if np.isnan(values).all() else values
 
 
 def _share(rows: Sheet, column: str) -> np.ndarray | None:
-    values = _measure(rows, column)
+    values = _unless_blank(rows.numbers(column)) if column in rows else None
     if values is None:
         return None
     if (wrong := (values < -_ROUNDING) | (values > 1 + _ROUNDING)).any():

@@ -1,5 +1,6 @@
 """Columns of text as integer codes, so that all later work is on a few distinct texts."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -40,6 +41,22 @@ def look_up(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return found
 
 
+def is_text(kind: pa.DataType) -> bool:
+    """Returns whether cells are texts, written out or as positions in a dictionary."""
+    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in TEXT_TYPES
+
+
+def for_each_text(test: Callable[[Cells], np.ndarray], texts: Cells) -> np.ndarray:
+    """Returns a test's outcome for each text. A dictionary is not written out for it."""
+    if not pa.types.is_dictionary(texts.type):
+        return test(texts)
+    outcomes = [np.zeros(0, bool)]
+    for chunk in getattr(texts, "chunks", [texts]):
+        with_blank = pa.concat_arrays([chunk.dictionary, pa.nulls(1, chunk.dictionary.type)])
+        outcomes.append(look_up(test(with_blank), _positions(pa.chunked_array([chunk]))))
+    return np.concatenate(outcomes)
+
+
 def as_text(cells: Cells) -> Cells:
     """Returns cells of any type as text; a whole number has no decimal point."""
     if pa.types.is_boolean(cells.type):
@@ -62,6 +79,8 @@ def encode(cells: Cells, *, trim: bool = False) -> Coded:
     """Returns the cells as codes into their sorted distinct texts. White space alone is blank."""
     if isinstance(cells, pa.Array):
         cells = pa.chunked_array([cells])
+    if pa.types.is_dictionary(cells.type):
+        return _ranked(*_in_use(cells), trim)
     if len(cells) > _PROBE and _RUN_LENGTH * len(_run_starts(cells[:_PROBE])) < _PROBE:
         # Files are mostly written item by item or agent by agent, and a run needs one look-up.
         starts = _run_starts(cells)
@@ -102,12 +121,25 @@ def _at(cells: pa.ChunkedArray, positions: np.ndarray) -> pa.ChunkedArray:
 
 def _hashed(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     """Returns each cell's position among the distinct cells, and those."""
-    chunks = pc.dictionary_encode(cells).chunks
-    if not chunks:
+    cells = pc.dictionary_encode(cells)
+    if not cells.num_chunks:
         return np.zeros(0, np.int32), pa.array([], pa.string())
-    positions = pa.chunked_array([chunk.indices for chunk in chunks])
-    positions = positions.fill_null(BLANK) if positions.null_count else positions
-    return positions.to_numpy(), chunks[-1].dictionary
+    return _positions(cells), cells.chunks[-1].dictionary
+
+
+def _in_use(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Does the same for cells that have dictionaries. An entry that no cell uses is blank."""
+    cells = cells.cast(pa.dictionary(pa.int32(), cells.type.value_type)).unify_dictionaries()
+    positions, distinct = _hashed(cells)
+    used = np.zeros(len(distinct) + 1, bool)
+    used[positions] = True
+    return positions, pc.if_else(used[:-1], distinct, None)
+
+
+def _positions(cells: pa.ChunkedArray) -> np.ndarray:
+    """Returns each cell's position in its chunk's dictionary."""
+    positions = pa.chunked_array([chunk.indices for chunk in cells.chunks]).cast(pa.int32())
+    return (positions.fill_null(BLANK) if positions.null_count else positions).to_numpy()
 
 
 def _characters(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array] | None:

@@ -85,9 +85,10 @@ def find_roles(
     """
     found = {role: _named(chosen[role], names, source) for role in roles if chosen.get(role)}
     taken = {columns[0] for columns in found.values() if len(columns) == 1}
+    known = {name: each for name in names if (each := key(name)) in _KNOWN}
     for role in (role for role in roles if role not in chosen):
         for tier in _TIERS[role]:
-            matches = [name for name in names if key(name) in tier and name not in taken]
+            matches = [name for name, each in known.items() if each in tier and name not in taken]
             if (
                 role == "label"
                 and "answer" in roles

@@ -1,6 +1,6 @@
 """What is known of an item before anyone is asked, as a vector. No label has a part in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -62,7 +62,8 @@ class Feature:
 
 def feature_names(given: str | Sequence[str]) -> list[str]:
     """Returns the names in a list or in a text with commas, each once."""
-    names = given.split(",") if isinstance(given, str) else list(given)
+    names = given.split(",") if isinstance(given, str) else given
+    names = list(names) if isinstance(names, Iterable) else [names]
     if not all(isinstance(each, str) for each in names):
         raise InputError("features must be names; give an array to the table's with_features")
     names = [each.strip() for each in names if each.strip()]

@@ -21,7 +21,7 @@ from jaxdeleg.tables.columns import (
 from jaxdeleg.tables.limits import AGENTS, ROWS, check_limit
 from jaxdeleg.tables.options import Options
 from jaxdeleg.tables.sheet import Sheet, stack
-from jaxdeleg.tables.wording import counted, listed
+from jaxdeleg.tables.wording import counted, listed, storable
 
 _REMARKS = "choices comment comments difficulty note notes options remark remarks source split"
 _NOT_AGENTS = known_names({}).union(_REMARKS.split())
@@ -152,7 +152,8 @@ def _by_role(sheet: Sheet, roles: Roles) -> Sheet:
 
 
 def _of_agent(rows: Sheet, agent: str) -> Sheet:
-    return replace(rows, cells=rows.cells.append_column("agent", pa.repeat(agent, len(rows))))
+    name = pa.scalar(storable(agent), pa.dictionary(pa.int8(), pa.string()))
+    return replace(rows, cells=rows.cells.append_column("agent", pa.repeat(name, len(rows))))
 
 
 def _with_unused(rows: Sheet, sheet: Sheet, roles: Roles) -> Sheet:

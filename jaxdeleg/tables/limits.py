@@ -3,18 +3,30 @@
 from jaxdeleg.errors import InputError
 
 LIMITS = {
-    "rows": 50_000_000,
-    "agents": 20_000,
-    "cells (items x agents x samples)": 200_000_000,
-    "bytes in one cell": 1_000_000,
-    "bytes in one file, unpacked": 4 * 2**30,
-    "bytes in one archive, unpacked": 16 * 2**30,
-    "agents in a table to aggregate": 1_000_000,
+    (ROWS := "rows"): 50_000_000,
+    (COLUMNS := "columns"): 200_000,
+    (VALUES := "values (rows x columns)"): 1_000_000_000,
+    (SLOW_VALUES := "values (rows x columns) in a workbook or in irregular JSON"): 100_000_000,
+    (AGENTS := "agents"): 20_000,
+    (VOTERS := "agents in a table to aggregate"): 1_000_000,
+    (CELLS := "cells (items x agents x samples)"): 200_000_000,
+    (NAME_LENGTH := "characters in a column's name"): 1_000,
+    (CELL_BYTES := "bytes in one cell"): 1_000_000,
+    (FILE_BYTES := "bytes in one file, unpacked"): 4 * 2**30,
+    (ARCHIVE_BYTES := "bytes in one archive, unpacked"): 16 * 2**30,
 }
-ROWS, AGENTS, CELLS, CELL_BYTES, FILE_BYTES, ARCHIVE_BYTES, VOTERS = LIMITS
+MAX_AMOUNT = 1e30
+"""The largest cost or latency. Sums of these stay finite in 32 bits."""
 
 
 def check_limit(limit: str, size: int, place: object) -> None:
     """Refuses a size above the named limit."""
     if size > LIMITS[limit]:
         raise InputError(f"{place}: {size:,} {limit}; the limit is {LIMITS[limit]:,}")
+
+
+def check_shape(rows: int, columns: int, place: object, values: str = VALUES) -> None:
+    """Refuses a table that is too long, too wide or too large. Blank cells take room too."""
+    check_limit(ROWS, rows, place)
+    check_limit(COLUMNS, columns, place)
+    check_limit(values, rows * columns, place)

@@ -1,12 +1,12 @@
 """`load`: from files, folders and data frames to an `AnswerTable`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from os import PathLike
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.tables.build import build, build_votes
@@ -17,6 +17,7 @@ from jaxdeleg.tables.sheet import Sheet, stack
 from jaxdeleg.tables.sources import Found, Source, read_agents
 from jaxdeleg.tables.table import AnswerTable
 from jaxdeleg.tables.votes import Votes
+from jaxdeleg.tables.wording import listed
 
 _BUILT_IN = Path(__file__).with_name("builtin")
 
@@ -62,7 +63,7 @@ def load(
     """
     wanted = feature_names(features)
     options = Options(
-        columns=columns or {},
+        columns={} if columns is None else columns,
         cells=cells,
         blank=blank,
         filter=filter,
@@ -71,7 +72,7 @@ def load(
     )
     given_prices = None if agents is None else read_agents(agents, options)
     rows, item_tables, own_prices = _read(source, options)
-    return build(
+    table = build(
         rows,
         item_tables=item_tables,
         own_prices=own_prices,
@@ -81,6 +82,9 @@ def load(
         features=wanted,
         encoder=encoder,
     )
+    del rows
+    pa.default_memory_pool().release_unused()  # Arrow would keep what a sweep needs next.
+    return table
 
 
 def load_votes(
@@ -92,6 +96,8 @@ def load_votes(
     **reading: Any,
 ) -> Votes:
     """Reads what `load` does, with its options, but into rows instead of arrays of all cells."""
+    if unknown := reading.keys() - {each.name for each in fields(Options)}:
+        raise InputError(f"there is no option {listed(sorted(unknown))} for reading votes")
     options = Options(**{name: value for name, value in reading.items() if value is not None})
     chosen = None if agents is None else read_agents(agents, options)
     rows, item_tables, _ = _read(source, options)
@@ -103,7 +109,8 @@ def _read(
 ) -> tuple[Sheet, list[Sheet], list[Prices]]:
     """Returns all rows of answers, the tables of items, and the tables of agents."""
     given = _BUILT_IN if source is None else source
-    sources = [given] if isinstance(given, str | PathLike | pd.DataFrame) else list(given)
+    is_one = isinstance(given, str | bytes | pd.DataFrame | Mapping)
+    sources: list[Any] = list(given) if isinstance(given, Iterable) and not is_one else [given]
     if not sources:
         raise InputError("no table was given: the list of sources is empty")
     names = ["DataFrame" if isinstance(each, pd.DataFrame) else str(each) for each in sources]

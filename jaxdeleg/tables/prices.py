@@ -9,8 +9,9 @@ import numpy as np
 from jaxdeleg.errors import InputError
 from jaxdeleg.tables.codes import BLANK
 from jaxdeleg.tables.columns import find_roles, key
+from jaxdeleg.tables.limits import MAX_AMOUNT
 from jaxdeleg.tables.matching import folded
-from jaxdeleg.tables.sheet import Sheet
+from jaxdeleg.tables.sheet import NO_AMOUNT, Sheet
 from jaxdeleg.tables.wording import listed, quoted
 
 _SIDES = {
@@ -62,9 +63,9 @@ def read_prices(sheet: Sheet, agent_column: str | None = None) -> Prices:
         if unit in rates:
             raise InputError(f"{sheet.name}: {quoted(name)} is a second price for the same thing")
         rates[unit] = sheet.numbers(name) / count
-        if (wrong := (rates[unit] < 0) | np.isinf(rates[unit])).any():
+        if (wrong := (rates[unit] < 0) | (rates[unit] > MAX_AMOUNT)).any():
             agent = quoted(coded.strings()[wrong.argmax()])
-            sheet.refuse(wrong, f"of {agent} is negative or infinite", name)
+            sheet.refuse(wrong, f"of {agent} {NO_AMOUNT}", name)
     if len(sides := rates.keys() & _SIDES) == 1:
         lacking = (_SIDES.keys() - sides).pop().replace("_", " ")
         raise InputError(f"{sheet.name}: no price per million {lacking} among {listed(names)}")
@@ -103,9 +104,7 @@ def row_costs(
         lists = [prices for prices in own if prices.rates]
         if "cost" not in rows and not lists:
             return None
-        cost, source = rows.numbers("cost"), lists[0].sheet.name if lists else rows.name
-        if (wrong := (cost < 0) | np.isinf(cost)).any():
-            rows.refuse(wrong, "is negative or infinite", "cost")
+        cost, source = rows.amounts("cost"), lists[0].sheet.name if lists else rows.name
         for prices in lists:
             if np.isnan(cost).any():
                 cost = np.where(np.isnan(cost), _apply(prices, rows, agent, agents), cost)
@@ -133,11 +132,13 @@ def _apply(prices: Prices, rows: Sheet, agent: np.ndarray, agents: Sequence[str]
     cost = cost[agent]
     for unit, rate in rates.items():
         charged, tokens = (rate > 0)[agent], rows.numbers(unit)
-        if (wrong := charged & ~(np.isfinite(tokens) & (tokens >= 0))).any():
+        if (wrong := charged & ~((tokens >= 0) & (tokens <= MAX_AMOUNT))).any():
             name = quoted(agents[agent[wrong.argmax()]])
             what = unit.replace("_", " ")
             rows.refuse(wrong, f"no count of {what}, by which {prices.sheet.name} prices {name}")
-        cost += np.where(charged, rate[agent] * tokens, 0)
+        cost += np.multiply(rate[agent], tokens, out=np.zeros(len(cost)), where=charged)
+    if (wrong := cost > MAX_AMOUNT).any():
+        rows.refuse(wrong, f"at the prices of {prices.sheet.name}, the cost {NO_AMOUNT}")
     return cost
 
 

@@ -13,9 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.tables.codes import BLANK, TEXT_TYPES, Coded, as_text, encode, is_blank
-from jaxdeleg.tables.limits import CELL_BYTES, LIMITS, ROWS, check_limit
+from jaxdeleg.tables.codes import BLANK, Coded, as_text, encode, is_blank, is_text
+from jaxdeleg.tables.limits import CELL_BYTES, LIMITS, MAX_AMOUNT, ROWS, check_limit
 from jaxdeleg.tables.wording import quoted
+
+NO_AMOUNT = f"is negative or above {MAX_AMOUNT:g}"
 
 _MISSING = ("", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "none", "null")
 _VERDICTS = {"true": 1, "yes": 1, "correct": 1, "false": 0, "no": 0, "incorrect": 0}
@@ -48,7 +50,8 @@ class Sheet:
     def refuse(self, wrong: np.ndarray, cause: str, column: str | None = None) -> NoReturn:
         """Raises at the first wrong row. With a column, `cause` follows that cell's value."""
         row = int(wrong.argmax())
-        value = f"{column} {quoted(self.cells[column][row].as_py())} " if column else ""
+        name = column if str(column).isprintable() else quoted(column)
+        value = f"{name} {quoted(self.cells[column][row].as_py())} " if column else ""
         raise InputError(f"{self.place(row)}: {value}{cause}")
 
     def where(self, keep: np.ndarray) -> Self:
@@ -77,6 +80,13 @@ class Sheet:
         """Returns a column as floats, NaN where it is blank or missing."""
         return self.all_numbers([column])[column] if column in self else np.full(len(self), np.nan)
 
+    def amounts(self, column: str) -> np.ndarray:
+        """Returns a column of costs or durations, as `numbers` does."""
+        values = self.numbers(column)
+        if (wrong := (values < 0) | (values > MAX_AMOUNT)).any():
+            self.refuse(wrong, NO_AMOUNT, column)
+        return values
+
     def all_numbers(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
         """Returns columns that share a decimal mark as floats: `0,5`, `50%` or `$0.50`."""
         with ThreadPoolExecutor() as pool:
@@ -85,7 +95,7 @@ class Sheet:
         found = {column: values for column, values in plain.items() if values is not None}
         if len(found) == len(plain):
             return found
-        written = {column: self.coded(column) for column in columns if self._is_text(column)}
+        written = {each: self.coded(each) for each in columns if is_text(self.cells[each].type)}
         texts = {column: [*map(_bare, each.texts.to_pylist())] for column, each in written.items()}
         point = _decimal_mark([text for each in texts.values() for text in each])
         for column, (codes, _) in written.items():
@@ -100,9 +110,6 @@ class Sheet:
                     self.refuse(codes == code, "is not a number", column)
             found[column] = values[codes]
         return found
-
-    def _is_text(self, column: str) -> bool:
-        return self.cells[column].type in TEXT_TYPES
 
 
 def stack(sheets: Sequence[Sheet], name: str) -> Sheet:
@@ -136,6 +143,7 @@ def stack(sheets: Sequence[Sheet], name: str) -> Sheet:
 
 def _plain_numbers(cells: pa.ChunkedArray) -> np.ndarray | None:
     """Returns the cells as floats, unless one is written in a way that Arrow does not read."""
+    cells = as_text(cells) if pa.types.is_dictionary(cells.type) else cells
     with suppress(pa.ArrowInvalid):
         return pc.cast(cells, pa.float64(), safe=False).to_numpy()
     with suppress(pa.ArrowInvalid):

@@ -1,6 +1,6 @@
 """Finds what is in the files, folders and frames that a user names, and reads it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.paths import accessing, as_path
 from jaxdeleg.tables.columns import find_roles, known_names
 from jaxdeleg.tables.layouts import answer_rows, item_rows
 from jaxdeleg.tables.options import Options
@@ -26,7 +27,7 @@ from jaxdeleg.tables.readers import (
 from jaxdeleg.tables.readers.files import format_of, read_bytes, stem_of
 from jaxdeleg.tables.readers.runs import Run, join
 from jaxdeleg.tables.sheet import Sheet
-from jaxdeleg.tables.wording import listed
+from jaxdeleg.tables.wording import listed, quoted
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
@@ -52,15 +53,16 @@ class Found:
         if isinstance(source, pd.DataFrame):
             self.tables.append(("", frame.read(source, "DataFrame")))
             return
-        path = Path(source).expanduser()
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder")
-        if path.name in helm.FILES and helm.is_run(path.parent):
-            path = path.parent
-        if path.is_dir():
-            self._add_folder(path)
-        else:
-            self._add_file(path)
+        path = as_path(source, "a table that is no DataFrame")
+        with accessing(path):
+            if not path.exists():
+                raise InputError(f"{path}: no such file or folder")
+            if path.name in helm.FILES and helm.is_run(path.parent):
+                path = path.parent
+            if path.is_dir():
+                self._add_folder(path)
+            else:
+                self._add_file(path)
 
     def parts(self) -> tuple[list[Sheet], list[Sheet], list[Prices]]:
         """Returns the rows of answers, the tables of items, and the tables of agents."""
@@ -111,25 +113,30 @@ class Found:
 
     def _add_logs(self, folder: Path) -> bool:
         """Reads the logs at any depth, and returns whether there are any."""
-        if helm.is_run(folder):
-            self.runs += [helm.read(folder)] if self._is_new(folder) else []
-            return True
-        found = False
-        for path in _entries(folder):
-            if path.is_dir():
-                is_loop = folder.resolve().is_relative_to(path.resolve())
-                found |= not is_loop and self._add_logs(path)
-            elif path.resolve() in self._seen:
+        found, waiting = False, [folder]
+        entered = set(folder.resolve().parents)  # Links can lead upwards, or in a circle.
+        while waiting:
+            path = waiting.pop()
+            if not path.is_dir():
+                found |= path.is_file() and self._add_log(path)
+            elif helm.is_run(path):
+                self.runs += [helm.read(path)] if self._is_new(path) else []
                 found = True
-            elif format_of(path) in (".eval", *_JSON) and (run := self._log(path)):
-                found = self._is_new(path)
-                self.runs.append(run)
+            elif (real := path.resolve()) not in entered:
+                entered.add(real)
+                waiting += reversed(_entries(path))
         return found
+
+    def _add_log(self, path: Path) -> bool:
+        if path.resolve() not in self._seen and (run := self._log(path)):
+            self._seen.add(path.resolve())
+            self.runs.append(run)
+        return path.resolve() in self._seen
 
     def _add_file(self, path: Path) -> None:
         if not self._is_new(path):
             return
-        if format_of(path) in (".eval", *_JSON) and (run := self._log(path)):
+        if run := self._log(path):
             self.runs.append(run)
         elif lm_eval.is_results(path):
             if not (samples := lm_eval.samples_of(path)):
@@ -143,6 +150,8 @@ class Found:
     def _log(self, path: Path) -> Run | None:
         if format_of(path) == ".eval":
             return inspect_ai.read_archive(path)
+        if format_of(path) not in _JSON:
+            return None
         data = read_bytes(path)
         if lm_eval.is_log(data):
             return lm_eval.read(data, path, self.options.filter)
@@ -185,22 +194,24 @@ def read_tables(path: Path, known: Collection[str]) -> dict[str, Sheet]:
 def read_agents(source: Source | Sequence[str] | dict[str, float], options: Options) -> Prices:
     """Reads the user's table of agents, their names, or a price per call for each name."""
     if isinstance(source, str | PathLike):
-        path = Path(source).expanduser()
-        if not path.exists():
-            raise InputError(f"{path}: no such file")
+        with accessing(path := as_path(source, "agents")):
+            if not path.exists():
+                raise InputError(f"{path}: no such file")
         tables = read_tables(path, {*known_names(options.columns), "name"})
         titled = [
             sheet for title, sheet in tables.items() if title.casefold() in (_AGENTS, "prices")
         ]
         return read_prices((titled or [*tables.values()])[0], options.columns.get("agent"))
-    if isinstance(source, dict):
+    if not isinstance(source, Iterable):
+        raise InputError(f"agents must be a table, names or prices by name, not {quoted(source)}")
+    if isinstance(source, Mapping):
         source = pd.DataFrame({"agent": list(source), "cost": list(source.values())})
     elif not isinstance(source, pd.DataFrame):
         source = pd.DataFrame({"agent": list(source)})
     return read_prices(frame.read(source, "agents"), options.columns.get("agent"))
 
 
-def _entries(folder: Path) -> Iterable[Path]:
+def _entries(folder: Path) -> list[Path]:
     """Returns what is in a folder, without hidden files and those that Excel and macOS leave."""
     return [
         path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$", "__"))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.tables.limits import CELLS, LIMITS, MAX_AMOUNT, check_limit
 from jaxdeleg.tables.table import NO_ANSWER, AnswerTable
 
 
@@ -37,13 +39,20 @@ def synthetic(
     """
     from scipy.special import ndtr, ndtri  # Slow to import, and readers do not need it.
 
+    for name, shares in {"skill": skill, "correlation": correlation, "coverage": coverage}.items():
+        check_range(name, shares, 0, 1)
+    if np.ndim(skill) != 1 or not len(skill) or np.ndim(correlation) or np.ndim(coverage):
+        raise InputError("skill must be a list of numbers, and correlation and coverage one each")
     skills = np.asarray(skill, float)
-    prices = np.ones_like(skills) if cost is None else np.asarray(cost, float)
-    if prices.shape != skills.shape or not (prices >= 0).all():
+    prices = np.ones_like(skills) if cost is None else np.asarray(cost)
+    if prices.shape != skills.shape:
         raise InputError(f"cost must be {len(skills)} prices of 0 or more, one for each skill")
-    shares = np.append(skills, [correlation, coverage])
-    if not ((shares >= 0) & (shares <= 1)).all():
-        raise InputError("skill, correlation and coverage must lie between 0 and 1")
+    check_range("cost", prices, 0, MAX_AMOUNT)
+    check_count("items", items, most=LIMITS[CELLS])
+    check_count("samples", samples, most=LIMITS[CELLS])
+    check_count("classes", classes, 2)
+    check_count("seed", seed, 0, 2**64)
+    check_limit(CELLS, int(items) * len(skills) * int(samples), "synthetic")
     random = np.random.default_rng(seed)
     shape = (items, len(skills), samples)
     label = random.integers(classes, size=(items, 1, 1), dtype=np.int32)
@@ -65,7 +74,7 @@ def synthetic(
         answer=np.where(available, np.where(right, label, wrong), NO_ANSWER),
         available=available,
         score=(right & available).astype(np.float32),
-        cost=available * prices[:, None],
+        cost=available * prices.astype(float)[:, None],
         scored=np.ones(items, bool),
         label=label.ravel(),
         family=np.arange(items, dtype=np.int32),

@@ -7,13 +7,18 @@ import pandas as pd
 
 FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"
 """How a spreadsheet's formula starts. Apostrophes count, so that adding one can be undone."""
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 
 
 def quoted(value: object, most: int = 60) -> str:
     """Returns a user's text in quotes, on one line and cut to a readable length."""
     text = str(value)
     return repr(text if len(text) <= most else text[: most - 3] + "...")
+
+
+def storable(text: str) -> str:
+    """Replaces halves of surrogate pairs, which JSON and file names can hold but UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
 
 
 def listed(values: Iterable[object], most: int = 12) -> str:

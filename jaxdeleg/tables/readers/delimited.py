@@ -4,20 +4,23 @@ import codecs
 import csv
 import io
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.tables.readers.files import read_bytes, reading
+from jaxdeleg.tables.limits import check_shape
+from jaxdeleg.tables.readers.files import blocks_of, count_lines, read_bytes, reading
 from jaxdeleg.tables.readers.grid import HEADER_ROWS, find_header, sheet_of
 from jaxdeleg.tables.sheet import Sheet
 from jaxdeleg.tables.wording import counted
 
 _SEPARATORS = ",\t;|"
-_HEAD_BYTES = 2**17 - 1  # Within the longest field that the csv module takes.
+_HEAD_BYTES = 2**17
 _BLOCK_BYTES = 2**20  # Arrow is fastest on blocks that fit a cache,
 _ROW_BYTES = 2**24  # but needs each row to fit a block.
 
@@ -26,13 +29,13 @@ def read(path: Path, known: Collection[str]) -> Sheet:
     """Reads every cell as text. The separator is the one that shows the most `known` names."""
     data = read_bytes(path).removeprefix(codecs.BOM_UTF8)
     with reading(path, "a table"):
-        if not data.isascii():
-            data.decode()
+        _check_utf8(data)
         if b"\0" in data[:_HEAD_BYTES]:
             raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8")
         separator, header, names, start = _layout(data, known)
         if not any(name.strip() for name in names):
             raise InputError(f"{path}: the file is empty")
+        _check_rows(data, header + 1, len(names), path)
         cells, skipped = _parse(data, start, separator, len(names), path, header + 1)
 
     def place(row: int) -> str:
@@ -48,18 +51,49 @@ def read(path: Path, known: Collection[str]) -> Sheet:
     return sheet_of(names, cells.columns, str(path), place)
 
 
-def _layout(data: bytes, known: Collection[str]) -> tuple[str, int, list[str], int]:
+def _check_utf8(data: bytes) -> None:
+    """Lets Arrow check in place: as a Python text, the file could take four times its size."""
+    ends = pa.py_buffer(np.array([0, len(data)], np.int64))
+    try:
+        pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(data)).validate(full=True)
+    except pa.ArrowInvalid:
+        data.decode()  # Its complaint has the place.
+
+
+def _layout(
+    data: bytes, known: Collection[str], size: int = _HEAD_BYTES
+) -> tuple[str, int, list[str], int]:
     """Returns the separator, the header's position and names, and where the rows start."""
-    head = data[:_HEAD_BYTES].decode(errors="ignore")
+    head = data[:size].decode(errors="ignore")
     layouts = []
     for separator in _SEPARATORS:
         stream = io.StringIO(head, newline="")
-        reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
-        rows = [(row, stream.tell()) for row in islice(reader, HEADER_ROWS)] or [([], 0)]
+        reader, rows = csv.reader(stream, delimiter=separator, skipinitialspace=True), []
+        with suppress(csv.Error):  # A cell too long for this module is no part of a header.
+            for row in islice(reader, HEADER_ROWS):
+                rows.append((row, stream.tell()))
         header, merit = find_header([row for row, _ in rows], known)
-        names, end = rows[header]
+        names, end = rows[header] if rows else ([], len(head))
         layouts.append((merit, (separator, header, names, len(head[:end].encode()))))
-    return max(layouts, key=lambda layout: layout[0])[1]
+    layout = max(layouts, key=lambda layout: layout[0])[1]
+    if len(data) <= size or layout[-1] < len(head.encode()):
+        return layout
+    if size == _ROW_BYTES:
+        raise ValueError("its header does not end")
+    return _layout(data, known, _ROW_BYTES)
+
+
+def _check_rows(data: bytes, rows_above: int, width: int, path: Path) -> None:
+    """Refuses too many rows before they are parsed."""
+    end = b"\n" if b"\n" in data[:_ROW_BYTES] else b"\r"
+    try:
+        check_shape(count_lines(data, end) - rows_above, width, path)
+    except InputError:  # Count again, more slowly, without the line ends between quotation marks.
+        rows, is_open = not data.endswith(end), False
+        for block in blocks_of(data):
+            inside = np.logical_xor.accumulate(block == ord('"')) ^ is_open
+            rows, is_open = rows + np.count_nonzero((block == ord(end)) & ~inside), inside[-1]
+        check_shape(int(rows) - rows_above, width, path)
 
 
 def _parse(

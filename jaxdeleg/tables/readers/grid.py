@@ -2,17 +2,18 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.tables.codes import TEXT_TYPES, is_blank
+from jaxdeleg.tables.codes import Cells, for_each_text, is_blank, is_text
 from jaxdeleg.tables.columns import key
-from jaxdeleg.tables.limits import ROWS, check_limit
+from jaxdeleg.tables.limits import NAME_LENGTH, check_limit, check_shape
 from jaxdeleg.tables.sheet import Sheet
-from jaxdeleg.tables.wording import quoted
+from jaxdeleg.tables.wording import quoted, storable
 
 HEADER_ROWS = 50
 """How far down a header may be."""
@@ -50,8 +51,7 @@ def text_of(value: object) -> str | None:
         value = value.tolist()
     if isinstance(value, list | dict):
         value = json.dumps(value, ensure_ascii=False, default=str)
-    # JSON can hold half of a surrogate pair, which UTF-8 cannot.
-    return None if value is None else str(value).encode(errors="replace").decode()
+    return None if value is None else storable(str(value))
 
 
 def sheet_of(
@@ -61,19 +61,19 @@ def sheet_of(
     place: Callable[[int], str],
 ) -> Sheet:
     """Returns the columns as a sheet, without blank rows and repeats of the header."""
+    check_shape(len(columns[0]) if columns else 0, len(columns), source)
     cells = {}
     for position, (name, column) in enumerate(zip(names, columns, strict=True)):
-        name = str(name).strip() or f"Unnamed: {position}"
+        name = storable(str(name)).strip() or f"Unnamed: {position}"
+        check_limit(NAME_LENGTH, len(name), source)
         if name in cells:
             raise InputError(f"{source}: two columns are called {quoted(name)}")
-        if pa.types.is_dictionary(column.type):
+        if pa.types.is_dictionary(column.type) and not is_text(column.type):
             column = column.cast(column.type.value_type)
         cells[name] = column if _is_plain(column.type) else column_of(column.to_pylist())
     if not cells:
         raise InputError(f"{source}: the table is empty")
     sheet = Sheet(pa.table(cells), source, place)
-    check_limit(ROWS, len(sheet), source)
-
     idle = _idle_rows(sheet.cells)
     if idle.all():
         raise InputError(f"{source}: no rows below the header")
@@ -85,24 +85,26 @@ def _idle_rows(cells: pa.Table) -> np.ndarray:
     idle = np.ones(len(cells), bool)
     for name in cells.column_names:
         column = cells[name]
-        if column.type in TEXT_TYPES:
-            # White space and the empty text sort before "!", which is quicker to test for.
-            nothing = pc.or_(pc.less(column, "!"), pc.equal(column, name))
-            nothing = np.array(nothing.fill_null(True) if nothing.null_count else nothing)
-            if nothing.any():
-                texts = column.filter(nothing)
-                nothing[nothing] = is_blank(texts) | np.asarray(
-                    pc.equal(texts, name).fill_null(False)
-                )
+        if is_text(column.type):
+            nothing = for_each_text(partial(_says_nothing, name), column)
         else:
             nothing = np.asarray(pc.is_null(column, nan_is_null=True))
         if not nothing.any():
             return np.zeros(len(idle), bool)
-        idle[idle], cells = nothing, cells.filter(nothing)
+        idle[idle], cells = nothing, cells if nothing.all() else cells.filter(nothing)
     return idle
 
 
+def _says_nothing(name: str, column: Cells) -> np.ndarray:
+    # White space and the empty text sort before "!", which is quicker to test for.
+    nothing = pc.or_(pc.less(column, "!"), pc.equal(column, name))
+    nothing = np.array(nothing.fill_null(True) if nothing.null_count else nothing)
+    if nothing.any():
+        texts = column.filter(nothing)
+        nothing[nothing] = is_blank(texts) | np.asarray(pc.equal(texts, name).fill_null(False))
+    return nothing
+
+
 def _is_plain(kind: pa.DataType) -> bool:
-    return kind in (*TEXT_TYPES, pa.bool_(), pa.float32(), pa.float64()) or pa.types.is_integer(
-        kind
-    )
+    numbers = (pa.bool_(), pa.float32(), pa.float64())
+    return is_text(kind) or pa.types.is_integer(kind) or kind in numbers

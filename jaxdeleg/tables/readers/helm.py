@@ -18,7 +18,7 @@ from jaxdeleg.tables.readers.runs import (
     option_letter,
     optional_number,
 )
-from jaxdeleg.tables.wording import counted
+from jaxdeleg.tables.wording import counted, quoted
 
 STATE, DISPLAY = "scenario_state.json", "display_predictions.json"
 FILES = (STATE, DISPLAY, "instances.json", "per_instance_stats.json", "run_spec.json", "stats.json")
@@ -92,7 +92,8 @@ def _from_display(entries: list[tuple[str, Any]], folder: Path) -> Iterator[_Pre
     for place, entry in entries:
         with expecting(place, _TOOL):
             if entry["instance_id"] not in instances:
-                raise InputError(f"{place}: instance {entry['instance_id']!r} is not in {path}")
+                name = quoted(entry["instance_id"])
+                raise InputError(f"{place}: instance {name} is not in {path}")
             yield _Prediction(
                 place=place,
                 instance=instances[entry["instance_id"]],
@@ -151,10 +152,10 @@ def _record(prediction: _Prediction, has_options: bool) -> Record:
         return Record(
             place=place,
             id=str(instance["id"]),
-            sample=int(trial),
+            sample=float(trial),
             content=fingerprint([instance["input"].get("text"), options]),
             text=text_of(instance["input"].get("text")),
-            labels=labels,
+            labels=[text_of(label) or "" for label in labels],
             plain=Outcome(answer),
             metrics={
                 name: Outcome(answer, float(value))

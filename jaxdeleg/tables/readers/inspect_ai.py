@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jaxdeleg.tables.readers.files import check_archive, reading
+from jaxdeleg.tables.readers.files import check_archive, read_member, reading
 from jaxdeleg.tables.readers.grid import text_of
 from jaxdeleg.tables.readers.records import parse
 from jaxdeleg.tables.readers.runs import (
@@ -54,8 +54,9 @@ def read_archive(path: Path) -> Run:
         archive = zipfile.ZipFile(path)
 
     def member(name: str) -> tuple[str, Any]:
+        place = f"{path}, {name if name.isprintable() else quoted(name)}"
         with reading(path, "an Inspect archive", zipfile.BadZipFile, ZstdError):
-            return f"{path}, {name}", parse(archive.read(name), f"{path}, {name}")
+            return place, parse(read_member(archive, name), place)
 
     with archive, expecting(path, _TOOL):
         check_archive(archive, path)
@@ -84,7 +85,7 @@ def _run(header: dict[str, Any], samples: Iterable[tuple[str, Any]], path: Path)
         task=str(spec["task"]),
         records=found,
         started=str(spec.get("created", "")),
-        attempt_of=spec.get("task_id"),
+        attempt_of=text_of(spec.get("task_id")),
         notes=notes,
     )
 
@@ -98,7 +99,7 @@ def _record(place: str, sample: dict[str, Any], model: str) -> Record:
             return "\n".join(text(part["text"]) for part in content if part.get("type") == "text")
         content = text_of(content) or ""
         if content.startswith("attachment://") and isinstance(attachments, dict):
-            return attachments.get(content.removeprefix("attachment://"), content)
+            return text_of(attachments.get(content.removeprefix("attachment://"), content)) or ""
         return content
 
     question = sample["input"]
@@ -125,7 +126,7 @@ def _record(place: str, sample: dict[str, Any], model: str) -> Record:
     return Record(
         place=place,
         id=str(sample["id"]),
-        sample=int(sample.get("epoch", 1)),
+        sample=float(sample.get("epoch", 1)),
         content=fingerprint([question, sample.get("choices") or None]),
         text=question,
         labels=labels,

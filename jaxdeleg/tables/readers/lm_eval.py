@@ -80,6 +80,8 @@ def _stamp(path: Path) -> str:
 
 def _one_filter(readings: dict[str, list[Record]], choice: str | None, path: Path) -> str:
     names = list(readings)
+    if not names:
+        raise InputError(f"{path}: the log holds no records of single questions")
     if chosen := pick(choice, names):
         return chosen
     # A choice that is meant for other tasks does no harm to a task without filters.
@@ -111,7 +113,7 @@ def _read_all(lines: list[_Line], delimiter: str, *, by_position: bool) -> list[
         if record.id in found:
             raise InputError(
                 f"{place}: duplicate of {found[record.id].place}, with the same doc_id "
-                f"{record.id} and no different filter to tell them apart"
+                f"{quoted(record.id)} and no different filter to tell them apart"
             )
         found[record.id] = record
     return list(found.values())

@@ -12,11 +12,14 @@ import pyarrow as pa
 import pyarrow.json
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.tables.readers.files import read_bytes, reading
+from jaxdeleg.tables.limits import ROWS, SLOW_VALUES, VALUES, check_limit, check_shape
+from jaxdeleg.tables.readers.files import count_lines, read_bytes, reading
 from jaxdeleg.tables.readers.grid import column_of, sheet_of
 from jaxdeleg.tables.sheet import Sheet
 
 _BLOCK_BYTES = 2**24
+_PROBES = 1000  # How many records show which fields a file has.
+_TYPES = {str: pa.string(), int: pa.float64(), float: pa.float64(), bool: pa.bool_()}
 
 
 def parse(data: bytes, place: object, first_line: int = 1) -> Any:
@@ -50,14 +53,20 @@ def records(data: bytes, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def read(data: bytes, path: Path) -> Sheet:
     """Reads a table with a record for each row."""
-    cells = None if _is_list(data) else _uniform(data.removeprefix(codecs.BOM_UTF8))
-    if cells is None:
+    if _is_list(data):  # Braces within texts count too, but a list so long would fill any memory.
+        check_limit(ROWS, data.count(b"{"), path)
+    cells = None if _is_list(data) else _uniform(data.removeprefix(codecs.BOM_UTF8), path)
+    if cells is not None:
+        names, columns = cells.column_names, cells.columns
+    else:
         rows = [record for _, record in records(data, path)]
-        names = dict.fromkeys(name for row in rows for name in row)
-        cells = pa.table({name: column_of(row.get(name) for row in rows) for name in names})
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        check_shape(len(rows), len(names), path, SLOW_VALUES)
+        with reading(path, "JSON"):
+            columns = [column_of(row.get(name) for row in rows) for name in names]
     return sheet_of(
-        cells.column_names,
-        cells.columns,
+        names,
+        columns,
         str(path),
         lambda row: (
             f"{path}, record {row + 1}"
@@ -76,18 +85,47 @@ def _lines(data: bytes) -> Iterator[tuple[int, bytes]]:
     return ((number, line.rstrip()) for number, line in lines if line.strip())
 
 
-def _uniform(data: bytes) -> pa.Table | None:
-    """Reads JSON Lines quickly, or returns None if a field changes type or would be altered."""
+def _uniform(data: bytes, path: Path) -> pa.Table | None:
+    """Reads JSON Lines quickly, or returns None if a field is nested or changes its type.
+
+    Arrow is told the fields. Left to find them, it reads texts as dates, makes a column for every
+    name however many there are, and crashes on deep nesting.
+    """
+    # Only a rare field needs a look at every record.
+    for stride, limit in ((len(data) // _PROBES, VALUES), (0, SLOW_VALUES)):
+        fields = _fields(data, stride)
+        check_shape(count_lines(data), len(fields), path, limit)
+        if not fields:
+            break
+        if (cells := _typed(data, fields)) is not None:
+            return cells
+    return None
+
+
+def _typed(data: bytes, fields: dict[str, pa.DataType]) -> pa.Table | None:
     try:
         cells = pyarrow.json.read_json(
-            pa.py_buffer(data), pyarrow.json.ReadOptions(True, _BLOCK_BYTES)
+            pa.py_buffer(data),
+            pyarrow.json.ReadOptions(True, _BLOCK_BYTES),
+            pyarrow.json.ParseOptions(pa.schema(fields), unexpected_field_behavior="error"),
         )
         cells.validate(full=True)
-    except pa.ArrowException:
+    except (pa.ArrowException, UnicodeError):
         return None
-    for column in cells.columns:
-        # Arrow reads a text that looks like a date as one, and rounds very long whole numbers.
-        rounded = column.type == pa.float64() and (abs(column.to_numpy()) >= 2**53).any()
-        if rounded or "timestamp" in str(column.type):
-            return None
-    return cells
+    numbers = (each.to_numpy() for each in cells.columns if each.type == pa.float64())
+    return None if any((abs(each) >= 2**53).any() for each in numbers) else cells  # Rounded.
+
+
+def _fields(data: bytes, stride: int) -> dict[str, pa.DataType]:
+    """Returns the fields of records `stride` bytes apart, or none unless all are plain."""
+    fields: dict[str, pa.DataType | None] = {}
+    start = 0
+    while start < len(data):
+        end = data.find(b"\n", start) + 1 or len(data)
+        try:
+            for name, value in json.loads(data[start:end].strip() or b"{}").items():
+                fields[name] = fields.get(name) if value is None else _TYPES[type(value)]
+        except (ValueError, RecursionError, AttributeError, KeyError):
+            return {}
+        start = data.find(b"\n", end - 1 + stride) + 1 or len(data)
+    return {name: kind or pa.string() for name, kind in fields.items()}

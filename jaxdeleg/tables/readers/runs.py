@@ -17,6 +17,7 @@ from jaxdeleg.tables.sheet import Sheet
 from jaxdeleg.tables.wording import counted, listed, quoted
 
 _TEXT_LENGTH = 10_000
+_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 _MEASURES = ("cost", "latency", "input_tokens", "output_tokens")
 
 
@@ -50,7 +51,7 @@ class Record:
     plain: Outcome
     metrics: dict[str, Outcome]
     part: str | None = None
-    sample: int = 0
+    sample: float = 0
     cost: float | None = None
     latency: float | None = None
     input_tokens: float | None = None
@@ -83,7 +84,7 @@ def expecting(place: object, tool: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except _MISSHAPEN as error:
         cause = f"no field {error}" if isinstance(error, KeyError) else quoted(error, 100)
         raise InputError(f"{place}: not as {tool} writes it: {cause}") from error
 

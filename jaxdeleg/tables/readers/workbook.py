@@ -8,20 +8,24 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.tables.limits import SLOW_VALUES, check_shape
 from jaxdeleg.tables.readers.files import check_archive, read_bytes, reading
 from jaxdeleg.tables.readers.grid import HEADER_ROWS, column_of, find_header, sheet_of, text_of
 from jaxdeleg.tables.sheet import Sheet
+from jaxdeleg.tables.wording import quoted
 
 
 def read(path: Path, known: Collection[str]) -> dict[str, Sheet]:
     """Reads each visible sheet that has a header and rows below it, by name."""
     data = BytesIO(read_bytes(path))
     with reading(path, "a workbook", CalamineError):
-        check_archive(zipfile.ZipFile(data), path)
+        check_archive(archive := zipfile.ZipFile(data), path)
+        if damaged := archive.testzip():  # Calamine would read a part past its declared size.
+            raise InputError(f"{path}: its part {quoted(damaged)} is damaged")
         data.seek(0)
         book = CalamineWorkbook.from_filelike(data)
         grids = {
-            each.name: _grid(book.get_sheet_by_name(each.name, load_merged_cells=True))
+            each.name: _grid(book.get_sheet_by_name(each.name, load_merged_cells=True), path)
             for each in book.sheets_metadata
             if each.visible == SheetVisibleEnum.Visible
         }
@@ -29,14 +33,17 @@ def read(path: Path, known: Collection[str]) -> dict[str, Sheet]:
     for title, grid in grids.items():
         header, _ = find_header(grid[:HEADER_ROWS], known)
         if any(cell != "" for row in grid[header + 1 :] for cell in row):
-            sheets[title] = _sheet(grid, header, f"{path}, sheet {title}")
+            name = title if title.isprintable() else quoted(title)
+            sheets[title] = _sheet(grid, header, f"{path}, sheet {name}")
     if not sheets:
         raise InputError(f"{path}: no sheet has a header with rows below it")
     return sheets
 
 
-def _grid(sheet: CalamineSheet) -> list[list]:
+def _grid(sheet: CalamineSheet, path: Path) -> list[list]:
     """Returns the rows. A cell that is merged downwards has its value in each of them."""
+    last_row, last_column = sheet.end or (0, 0)
+    check_shape(last_row + 1, last_column + 1, path, SLOW_VALUES)
     grid = sheet.to_python(skip_empty_area=False)
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or []:
         for row in grid[top + 1 : bottom + 1]:
