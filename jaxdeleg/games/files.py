@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -13,14 +14,20 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.paths import accessing, as_path
 
 MAX_PAYOFFS = 10_000_000
 MAX_PLAYERS = 20
 MAX_BYTES = 2**31
 
-_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|[{},"]|[^\s{},"]+', re.DOTALL)
-_DECIMAL = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_TOKEN = re.compile(r'"(?:\\.|[^"\\]+)*+"|[{},"]|[^\s{},"]+', re.DOTALL)
+_DECIMAL = r"(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"([-+]?{_DECIMAL})(?:/({_DECIMAL}))?", re.ASCII)
+# What zipfile and NumPy's parser of headers raise on a damaged file.
+_DAMAGED = (
+    *(zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError),
+    *(ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError),
+)
 
 Item = TypeVar("Item")
 
@@ -81,10 +88,12 @@ class _Tokens:
         self.take()
         return value
 
-    def braced(self, item: Callable[[], Item]) -> list[Item]:
+    def braced(self, item: Callable[[], Item], most: int = MAX_PAYOFFS) -> list[Item]:
         self.word("'{'", "{")
         items = []
         while self.next != "}":
+            if len(items) == most:
+                self.fail(f"'}}' after at most {most:,} entries")
             items.append(item())
         self.take()
         return items
@@ -92,21 +101,23 @@ class _Tokens:
 
 def read_nfg(path: str | Path) -> Game:
     """Reads a Gambit strategic game, in payoff or outcome form. Payoffs are float64."""
-    path = Path(path)
+    path = as_path(path, "the game")
     try:
-        tokens = _Tokens(path, path.read_text(encoding="utf-8-sig"))
+        with accessing(path):
+            _check_bytes(path.stat().st_size, path)
+            tokens = _Tokens(path, path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{path}, byte {error.start}: not UTF-8 text. Save it as UTF-8.") from None
     for wanted, *spellings in (["NFG"], ["1"], ["R", "D"]):
         tokens.word("the header NFG 1 R of a Gambit strategic game", wanted, *spellings)
-    title, players = tokens.label(), tokens.braced(tokens.label)
+    title, players = tokens.label(), tokens.braced(tokens.label, MAX_PLAYERS)
 
     def strategies() -> list[str] | range:
         if tokens.next == "{":
             return tokens.braced(tokens.label)
         return range(1, 1 + tokens.whole("a number of strategies", 1, MAX_PAYOFFS))
 
-    actions = tokens.braced(strategies)
+    actions = tokens.braced(strategies, MAX_PLAYERS)
     counts = [len(own) for own in actions]
     if not 1 <= len(players) == len(counts) <= MAX_PLAYERS or 0 in counts:
         raise InputError(
@@ -158,7 +169,7 @@ def read_batch(path: str | Path) -> Float[np.ndarray, "games players *actions"]:
     The file holds either `payoffs` [games, players, actions of player 0, ...], or `row_payoffs`
     and `col_payoffs`, each [games, rows, columns] or [rows, columns].
     """
-    arrays = _load_arrays(Path(path))
+    arrays = _load_arrays(as_path(path, "the batch"))
     if "payoffs" in arrays:
         payoffs = arrays["payoffs"]
     else:
@@ -183,26 +194,41 @@ def read_batch(path: str | Path) -> Float[np.ndarray, "games players *actions"]:
 
 
 def _load_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        with np.load(path, allow_pickle=False) as stored:
-            names = set(stored)
-            wanted = {"payoffs"} if "payoffs" in names else {"row_payoffs", "col_payoffs"}
-            arrays = {
-                name: np.asarray(stored[name]) for name in wanted & names if size <= MAX_BYTES
-            }
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
-        raise InputError(f"{path}: not an .npz file of numeric arrays ({error}).") from None
+    with accessing(path), path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _payoff_arrays(archive, path)
+        except InputError:
+            raise
+        except _DAMAGED as error:
+            cause = f"{str(error)!r:.120}"
+            raise InputError(f"{path}: not an .npz file of numeric arrays ({cause}).") from None
+
+
+def _payoff_arrays(archive: zipfile.ZipFile, path: Path) -> dict[str, np.ndarray]:
+    """Reads the arrays' headers first, so that none is made that would be refused."""
+    members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+    wanted = ["payoffs"] if "payoffs" in members else ["row_payoffs", "col_payoffs"]
+    if not members.keys() >= {*wanted}:
+        raise InputError(
+            f"{path}: needs payoffs, or row_payoffs and col_payoffs, but holds "
+            f"{sorted(members)!r:.200}."
+        )
+    size, npy = 0, np.lib.format
+    for name in wanted:
+        if members[name].compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError("NumPy does not pack by this method")
+        with archive.open(members[name]) as stream:
+            is_first = npy.read_magic(stream) == (1, 0)
+            read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            shape, _, dtype = read(stream)
+        if dtype.kind not in "biuf":
+            raise InputError(f"{path}: {name} must hold real numbers, not {dtype}.")
+        size += 8 * abs(math.prod(shape))
+    _check_bytes(max(size, sum(each.file_size for each in members.values())), path)
+    return {name: npy.read_array(archive.open(members[name])) for name in wanted}
+
+
+def _check_bytes(size: int, path: Path) -> None:
     if size > MAX_BYTES:
-        raise InputError(
-            f"{path}: holds {size:,} bytes; the limit is {MAX_BYTES:,}. Split the batch."
-        )
-    if not wanted <= names:
-        raise InputError(
-            f"{path}: needs payoffs, or row_payoffs and col_payoffs, but holds {sorted(names)}."
-        )
-    for name, array in arrays.items():
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{path}: {name} must hold real numbers, not {array.dtype}.")
-    return arrays
+        raise InputError(f"{path}: would take {size:,} bytes; the limit is {MAX_BYTES:,}.")

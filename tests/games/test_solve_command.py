@@ -1,4 +1,5 @@
 import json
+import zipfile
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 from jaxdeleg.cli.solve import solve
 from jaxdeleg.errors import InputError
 from jaxdeleg.games import read_nfg
+from jaxdeleg.games.files import read_batch
 
 HEADER = 'NFG 1 R "A \\"small\\" game" { "Ann" "Bo" }'
 PAYOFF_FORM = HEADER + " { 3 2 }\n\n1 -1/2 0 0 2.5 1e1 .5 4 1 -1/2 7 8\n"
@@ -72,6 +74,17 @@ def test_both_forms_count_through_the_first_player_fastest(saved, text):
 def test_a_bad_file_is_named_with_the_place_and_the_cause(saved, text, message):
     with pytest.raises(InputError, match=f"game.nfg.*{message}"):
         read_nfg(saved(text))
+
+
+def test_sizes_are_refused_as_they_are_declared(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as file, file.open("payoffs.npy", "w") as member:
+        header = {"descr": "|i1", "fortran_order": False, "shape": (10**8, 2, 2, 2)}
+        np.lib.format.write_array_header_1_0(member, header)
+    with pytest.raises(InputError, match="6,400,000,000 bytes; the limit"):
+        read_batch(tmp_path / "a.npz")
+    (tmp_path / "a.nfg").write_text('NFG 1 R "" {' + '"a" ' * 1000)
+    with pytest.raises(InputError, match="at most 20 entries"):
+        read_nfg(tmp_path / "a.nfg")
 
 
 def test_another_encoding_is_named(saved):
