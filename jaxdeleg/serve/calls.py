@@ -87,7 +87,7 @@ def attempt(ask: Ask, agent: str, timeout: float | None) -> Any:
         target=lambda: outcome.set_result(run(attempt, ask, agent, None)), daemon=True
     ).start()
     try:
-        return outcome.result(timeout)
+        return outcome.result(min(timeout, threading.TIMEOUT_MAX))
     except TimeoutError:
         return _late(timeout)
 

@@ -16,6 +16,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.serve.calls import Call, Decision, Reply
 from jaxdeleg.serve.roster import Roster
 from jaxdeleg.sweeps.programs import compiler_options
+from jaxdeleg.tables.limits import MAX_AMOUNT
 from jaxdeleg.tables.table import NO_ANSWER
 from jaxdeleg.tables.wording import quoted
 
@@ -145,7 +146,7 @@ def _checked(agent: str, outcome: Any) -> Reply:
     return Reply(
         answer,
         _number(confidence, 1, f"the confidence of {quoted(agent)} must be from 0 to 1"),
-        _number(cost, 1e30, f"the cost of {quoted(agent)} must be finite, and 0 or more"),
+        _number(cost, MAX_AMOUNT, f"the cost of {quoted(agent)} must be finite, and 0 or more"),
     )
 
 
@@ -155,6 +156,6 @@ def _number(value: Any, most: float, rule: str) -> float | None:
             return None
         if 0 <= number <= most + 1e-6:
             return min(number, float(most))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(f"{rule}, not {quoted(value)}")

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,15 @@ import safetensors.numpy
 
 import jaxdeleg
 from jaxdeleg.errors import InputError
+from jaxdeleg.numerics.checks import check_chances
+from jaxdeleg.paths import accessing, as_path, claim_folder
 from jaxdeleg.serve.codec import decode, encode
 from jaxdeleg.serve.live import LivePolicy, Part, parts_of
 from jaxdeleg.serve.roster import Agent, Roster
 from jaxdeleg.sweeps import Choice, Savings
+from jaxdeleg.sweeps.formats import read_json
 from jaxdeleg.tables.features import Feature
+from jaxdeleg.tables.readers.files import read_bytes
 from jaxdeleg.tables.wording import listed, quoted
 
 FORMAT, VERSION = "jaxdeleg-policy", 1
@@ -54,17 +59,9 @@ def save_policy(choice: Choice | Savings, folder: str | PathLike[str]) -> Path:
     }
     weights = safetensors.numpy.save(arrays)
     description["checksum"] = checksum(description, weights)
-    folder = claim(Path(folder))
+    folder = claim_folder(folder)
     (folder / WEIGHTS).write_bytes(weights)
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
-    return folder
-
-
-def claim(folder: Path) -> Path:
-    """Makes a folder, unless that would put anything at risk of being overwritten."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder}: already exists and is not an empty folder")
-    folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
@@ -85,8 +82,8 @@ def load_policy(
         InputError: If the files are missing, changed or of another version, or the policy was
             fitted for other agents, classes or prices (by more than 1%).
     """
-    folder = Path(folder)
-    description, weights = _read(folder)
+    with accessing(folder := as_path(folder, "the folder")):
+        description, weights = _read(folder)
     try:
         arrays = safetensors.numpy.load(weights)
         roster = Roster(
@@ -104,6 +101,8 @@ def load_policy(
             Part(each["name"], each["share"], decode(each["policy"], arrays))
             for each in description["parts"]
         ]
+        roster.check()
+        check_chances("the shares", [part.share for part in parts])
         policy = LivePolicy(parts, roster)
     except Exception as error:  # Tracing a policy of another version can raise anything.
         raise InputError(
@@ -113,6 +112,8 @@ def load_policy(
     _expect(folder, "agents", agents, policy.agents)
     _expect(folder, "classes", classes, policy.classes)
     for name, price in agents.items() if isinstance(agents, Mapping) else ():
+        if not isinstance(price, Real):
+            raise InputError(f"the price of {quoted(name)} must be a number, not {quoted(price)}")
         if not math.isclose(price, policy.prices[name], rel_tol=PRICE_TOLERANCE):
             raise InputError(
                 f"{folder}: the policy was fitted with {quoted(name)} at a price of "
@@ -134,15 +135,7 @@ def _read(folder: Path) -> tuple[dict[str, Any], bytes]:
             inner = folder / "policy"
             hint = f"; did you mean {inner}?" if (inner / DESCRIPTION).is_file() else ""
             raise InputError(f"{folder}: not the folder of a saved policy: no {each.name}{hint}")
-    try:
-        description = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from None
-    if not isinstance(description, dict) or description.get("format") != FORMAT:
-        raise InputError(f"{path}: not a jaxdeleg policy")
-    if (version := description.get("version")) != VERSION:
-        raise InputError(f"{path}: format version {quoted(version)}; this jaxdeleg reads {VERSION}")
-    weights = (folder / WEIGHTS).read_bytes()
+    description, weights = read_json(path, FORMAT, VERSION), read_bytes(folder / WEIGHTS)
     if description.get("checksum") != checksum(description, weights):
         raise InputError(
             f"{folder}: {DESCRIPTION} and {WEIGHTS} do not match; one was changed after saving"
@@ -151,6 +144,8 @@ def _read(folder: Path) -> tuple[dict[str, Any], bytes]:
 
 
 def _expect(folder: Path, noun: str, expected: Iterable[str] | None, saved: Iterable[str]) -> None:
+    if not isinstance(expected, Iterable | None):
+        raise InputError(f"{noun} must be a list of names, not {quoted(expected)}")
     if expected is not None and (odd := set(map(str, expected)) ^ set(saved)):
         raise InputError(
             f"{folder}: the policy was fitted for the {noun} {listed(saved) or '(none)'}; "

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -122,8 +123,8 @@ class LivePolicy:
     ) -> LiveEpisode:
         if not callable(ask):
             raise InputError(f"ask must be a function of an agent's name, not {quoted(ask)}")
-        if timeout is not None and not timeout > 0:
-            raise InputError(f"the timeout must be more than 0 seconds, not {timeout}")
+        if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+            raise InputError(f"the timeout must be more than 0 seconds, not {timeout!r}")
         index = 0
         if len(self.parts) > 1:
             coin = random.Random(None if seed is None else str(seed))
@@ -136,12 +137,17 @@ class LivePolicy:
         if available is None:
             return most
         names = [available] if isinstance(available, str) else available
+        if not isinstance(names, Iterable):
+            raise InputError(f"available must be names of agents, not {quoted(available)}")
         samples = np.zeros_like(most)
         for name in names:
-            if (index := self.roster.index.get(name)) is None:
+            if (index := self.roster.index.get(str(name))) is None:
                 raise InputError(f"no agent {quoted(name)}; the policy has {listed(self.agents)}")
-            samples[index] = names[name] if isinstance(names, Mapping) else most[index]
-        return np.minimum(samples, most)
+            count = names[name] if isinstance(names, Mapping) else most[index]
+            if not (isinstance(count, Real | np.bool_) and float(count) >= 0):
+                raise InputError(f"the calls to {quoted(name)} must be 0 or more, not {count!r}")
+            samples[index] = min(float(count), most[index])
+        return samples
 
     def __repr__(self) -> str:
         shares = {part.name: part.share for part in self.parts}

@@ -8,10 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.numerics.checks import check_count, check_range
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.arrays import Schema
-from jaxdeleg.tables.features import ARRAY, Feature, vectors
+from jaxdeleg.tables.features import ARRAY, MAX_WIDTH, Feature, vectors
+from jaxdeleg.tables.limits import CELLS, LIMITS, MAX_AMOUNT
 from jaxdeleg.tables.matching import normal_form
+from jaxdeleg.tables.splits import MIN_ITEMS
 from jaxdeleg.tables.table import NO_ANSWER
 
 
@@ -72,6 +75,20 @@ class Roster:
         agents = tuple(agent(*each) for each in enumerate(table.agents))
         width = 0 if table.features is None else table.features.shape[1]
         return cls(agents, table.classes, schema.free_form, table.loose, table.inputs, width)
+
+    def check(self) -> None:
+        """Refuses a roster that no table could have given."""
+        names = [agent.name for agent in self.agents]
+        if not all(isinstance(each, str) for each in (*names, *self.classes)):
+            raise InputError("the names of agents and classes must be texts")
+        if not names or len(set(names)) < len(names):
+            raise InputError("the agents must have different names")
+        check_count("the width", self.width, 0, MAX_WIDTH)
+        for agent in self.agents:
+            check_count("samples", agent.samples, 0, LIMITS[CELLS] // (MIN_ITEMS * len(names)))
+        figures = np.array([(agent.price, agent.usual_confidence) for agent in self.agents])
+        check_range("prices", figures[:, 0], 0, MAX_AMOUNT)
+        check_range("confidences", figures[:, 1], 0, 1)
 
     def vector(self, given: Mapping[str, Any] | np.ndarray | None) -> np.ndarray | None:
         """Returns an item's features, from its values by name or from the finished vector."""

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,9 +13,11 @@ import safetensors.numpy
 from jaxtyping import Int
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.paths import accessing
 from jaxdeleg.sweeps.formats import read_json
 from jaxdeleg.sweeps.hosts import ALONE, Hosts
 from jaxdeleg.sweeps.record import difference
+from jaxdeleg.tables.readers.files import read_bytes
 
 FORMAT, VERSION = "jaxdeleg-checkpoint", 1
 MANIFEST, PARTIAL = "sweep.json", ".partial"
@@ -42,6 +45,16 @@ class Chunk:
             {key: np.array(each, order="C") for key, each in named.items()}
         )
 
+    def fits(self, sizes: Sequence[int]) -> bool:
+        """Returns whether it can be part of jobs with these numbers of rows."""
+        return (
+            0 <= self.job < len(sizes)
+            and self.rows.dtype.kind == "i"
+            and self.rows.ndim == 1
+            and all(leaf.shape[:1] == self.rows.shape for leaf in self.leaves)
+            and bool(((self.rows >= 0) & (self.rows < sizes[self.job])).all())
+        )
+
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         named = safetensors.numpy.load(data)
@@ -66,11 +79,11 @@ class Ledger:
         if folder := self.folder:
             self.hosts.on_first(lambda: _open(folder, text))
 
-    def saved(self) -> Iterator[Chunk]:
-        """Yields the chunks of earlier runs."""
+    def saved(self, sizes: Sequence[int]) -> Iterator[Chunk]:
+        """Yields the chunks of earlier runs, given the number of rows of each job."""
         if self.folder:
             files = iter(() if self.hosts.rank else sorted(self.folder.glob("*.safetensors")))
-            while data := self.hosts.gather(lambda: _read(next(files, None)))[0]:
+            while data := self.hosts.gather(lambda: _read(next(files, None), sizes))[0]:
                 yield Chunk.from_bytes(data)
 
     def enter(self, own: Iterator[Chunk]) -> list[Chunk]:
@@ -87,25 +100,28 @@ class Ledger:
 
 
 def _open(folder: Path, manifest: bytes) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    if (folder / MANIFEST).exists():
+    with accessing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        entries = list(folder.iterdir())
+    if folder / MANIFEST in entries:
         if found := difference(read_json(folder / MANIFEST, FORMAT, VERSION), json.loads(manifest)):
+            found = found if found.isprintable() else repr(found)
             raise InputError(f"{folder}: cannot resume with another table or settings: {found}")
-    elif any(each.suffix != PARTIAL for each in folder.iterdir()):
+    elif any(each.suffix != PARTIAL for each in entries):
         raise InputError(f"{folder}: not empty, and not the checkpoint of a sweep")
     else:
-        _write(folder / MANIFEST, manifest)
+        with accessing(folder):
+            _write(folder / MANIFEST, manifest)
 
 
-def _read(path: Path | None) -> bytes:
+def _read(path: Path | None, sizes: Sequence[int]) -> bytes:
     if path is None:
         return b""
-    data = path.read_bytes()
-    try:
-        Chunk.from_bytes(data)
-    except (safetensors.SafetensorError, KeyError):
-        raise InputError(f"{path}: damaged; delete it, and its seeds will run again") from None
-    return data
+    data = read_bytes(path)
+    with suppress(safetensors.SafetensorError, KeyError, TypeError, ValueError, OverflowError):
+        if Chunk.from_bytes(data).fits(sizes):
+            return data
+    raise InputError(f"{path}: damaged; delete it, and its seeds will run again")
 
 
 def _write(path: Path, data: bytes) -> None:

@@ -1,6 +1,7 @@
 """A sweep's summary as a table for a paper."""
 
 import re
+from itertools import product
 from typing import Literal
 
 import pandas as pd
@@ -19,6 +20,10 @@ LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
 }
+SUMMARY_COLUMNS = (
+    *("policy", "versus", "cost_weight"),
+    *map("".join, product(("accuracy", "cost", "utility", "gain"), ("", "_low", "_high"))),
+)
 
 
 def paper_table(summary: pd.DataFrame, format: Literal["latex", "markdown"] = "latex") -> str:
@@ -28,9 +33,9 @@ def paper_table(summary: pd.DataFrame, format: Literal["latex", "markdown"] = "l
         summary: From `SweepResult.summary` or `load_results(folder, "summary")`, or some rows.
         format: "latex" is a `tabular` that needs the booktabs package.
     """
-    if format not in ("latex", "markdown"):
+    if not isinstance(format, str) or format not in ("latex", "markdown"):
         raise InputError(f"the format must be 'latex' or 'markdown', not {quoted(format)}")
-    if "gain_low" not in getattr(summary, "columns", ()) or summary.empty:
+    if not {*SUMMARY_COLUMNS} <= {*getattr(summary, "columns", ())} or summary.empty:
         raise InputError(
             "paper_table takes rows of result.summary() or load_results(DIR, 'summary')"
         )

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,10 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.sweeps.export import paper_table
+from jaxdeleg.paths import accessing, as_path, claim_folder
+from jaxdeleg.sweeps.export import SUMMARY_COLUMNS, paper_table
 from jaxdeleg.sweeps.formats import read_json
 from jaxdeleg.sweeps.record import table_hash
-from jaxdeleg.tables.wording import FORMULA, without_formulas
+from jaxdeleg.tables.readers.files import read_bytes, reading
+from jaxdeleg.tables.wording import FORMULA, listed, quoted, without_formulas
 
 if TYPE_CHECKING:
     from jaxdeleg.sweeps.result import SweepResult
@@ -21,16 +24,20 @@ if TYPE_CHECKING:
 FORMAT, VERSION = "jaxdeleg-run", 1
 RECORD = "run.json"
 TEXT_COLUMNS = ("policy", "versus", "point", "group")
+PARTS = {
+    "results": ("policy", "cost_weight", "seed", "accuracy", "cost", "asks", "utility"),
+    "summary": SUMMARY_COLUMNS,
+    "grid": ("policy", "point"),
+    "groups": ("group",),
+}
+"""The tables that can be saved, and the columns without which each is taken to be damaged."""
 
 
 def save_results(
     result: "SweepResult", folder: str | PathLike[str], extra: Mapping[str, Any] | None = None
 ) -> Path:
     """Writes a sweep's figures into a new or empty folder. `extra` joins the record."""
-    folder = Path(folder)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder}: already exists and is not an empty folder")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = claim_folder(folder)
     summary = result.summary()
     write_csv(result.results(), folder / "results.csv")
     write_csv(summary, folder / "summary.csv")
@@ -54,21 +61,22 @@ def load_results(
     Raises:
         InputError: If a file is missing or damaged, or of another version.
     """
-    folder = Path(folder)
+    if not isinstance(part, str) or part not in PARTS:
+        raise InputError(f"the part {quoted(part)} is not one of {listed(PARTS)}")
+    folder = as_path(folder, "the folder")
     path = folder / f"{part}.csv"
     for each in (folder / RECORD, path):
-        if not each.is_file():
-            raise InputError(f"{folder}: no saved {part} here: there is no {each.name}")
+        with accessing(each):
+            if not each.is_file():
+                raise InputError(f"{folder}: no saved {part} here: there is no {each.name}")
     record = read_json(folder / RECORD, FORMAT, VERSION)
-    try:
-        frame = pd.read_csv(
-            path,
-            dtype=dict.fromkeys(TEXT_COLUMNS, str),
-            keep_default_na=False,
-            na_values=[""],
-        )
-    except ValueError as error:
-        raise InputError(f"{path}: {str(error).strip()}") from None
+    types = dict.fromkeys(TEXT_COLUMNS, str)
+    with reading(path, "saved results", OverflowError):
+        data = BytesIO(read_bytes(path))
+        frame = pd.read_csv(data, dtype=types, keep_default_na=False, na_values=[""])
+    for name in PARTS[part]:
+        if name not in frame or (name not in types and frame[name].dtype.kind not in "if"):
+            raise InputError(f"{path}: the column {quoted(name)} is missing or damaged")
     frame = frame.replace(f"^'({FORMULA})", r"\1", regex=True)
     frame.attrs = record
     return frame

@@ -20,7 +20,9 @@ from jaxdeleg.env import EnvParams, Items, Learner, Metrics, Need, Policy
 from jaxdeleg.errors import InputError
 from jaxdeleg.judges import Judge
 from jaxdeleg.learn import DQN
-from jaxdeleg.sweeps.registry import choose
+from jaxdeleg.sweeps.anchors import Anchors
+from jaxdeleg.sweeps.record import describe
+from jaxdeleg.sweeps.registry import LEARNERS, choose
 from jaxdeleg.tables.arrays import Schema
 from jaxdeleg.tables.wording import listed, quoted
 
@@ -118,13 +120,19 @@ class JudgeSource:
 
 
 @contextmanager
-def blamed_on(name: str) -> Iterator[None]:
-    """Turns whatever a policy's code raises into one line, with the place if it is the user's."""
+def blamed_on(name: str, learner: Any = None) -> Iterator[None]:
+    """Turns what a user's code or settings raise into one line, with the place if it is theirs.
+
+    If the learner is one of jaxdeleg's as it comes, the fault is a bug and keeps its traceback.
+    """
     try:
         yield
     except InputError as error:
         raise InputError(f"policy {quoted(name)}: {error}") from error
     except Exception as error:
+        lacks_memory = isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+        if _is_built_in(learner) and not lacks_memory:
+            raise
         places = [
             f" ({Path(frame.f_code.co_filename).name}, line {line})"
             for frame, line in traceback.walk_tb(error.__traceback__)
@@ -134,6 +142,11 @@ def blamed_on(name: str) -> Iterator[None]:
         raise InputError(
             f"policy {quoted(name)}: {type(error).__name__}: {cause}{''.join(places[-1:])}"
         ) from error
+
+
+def _is_built_in(learner: Any) -> bool:
+    alike = [each for each in LEARNERS.values() if type(each) is type(learner)]
+    return isinstance(learner, Anchors) or any(describe(x) == describe(learner) for x in alike)
 
 
 def _name(entry: Any) -> str:

@@ -65,8 +65,8 @@ def run_jobs(
     Args:
         shared: The arrays that every seed reads, such as the table's items.
     """
-    hosts, chunks = ledger.hosts, list(ledger.saved())
     sizes = [len(job.points) * len(seeds) for job in jobs]
+    hosts, chunks = ledger.hosts, list(ledger.saved(sizes))
     devices = tuple(jax.local_devices()[: -(-max(sizes) // hosts.count)])
     if len(devices) > 1:
         shared = jax.device_put(shared, NamedSharding(Mesh(devices, "row"), PartitionSpec()))
@@ -81,7 +81,7 @@ def run_jobs(
 
     def build(job: Job, size: int, runs: int, shapes: Future[Any]) -> tuple[Any, float]:
         start = time.perf_counter()
-        with blamed_on(job.name):
+        with blamed_on(job.name, job.learner):
             example = arguments(job, np.arange(1), size)
             traced = _program(job, devices, example).trace(*example)
             shapes.set_result(_checked(traced.out_info))
@@ -91,7 +91,7 @@ def run_jobs(
 
     def run(index: int, rows: np.ndarray, size: int) -> Chunk:
         executable, start = programs[index].result()[0].pop(), time.perf_counter()
-        with blamed_on(jobs[index].name):
+        with blamed_on(jobs[index].name, jobs[index].learner):
             found = jax.device_get(executable(*arguments(jobs[index], rows, size)))
         leaves = [leaf[: len(rows)] for leaf in jax.tree.leaves(found)]
         return Chunk(index, rows, time.perf_counter() - start, leaves)
@@ -135,7 +135,7 @@ def run_jobs(
     timings = dict.fromkeys(trials, Timing(0.0, 0.0))
     for index, job in enumerate(jobs):
         parts = [each for each in chunks if each.job == index]
-        trials[job.name] += _joined(job, parts, shapes[index].result())
+        trials[job.name] += _joined(job, parts, shapes[index].result(), ledger)
         timings[job.name] += Timing(programs[index].result()[1], sum(p.seconds for p in parts))
     return trials, timings
 
@@ -146,12 +146,14 @@ def _checked(shapes: Any) -> Any:
     return shapes
 
 
-def _joined(job: Job, chunks: Sequence[Chunk], shapes: Any) -> list[Any]:
+def _joined(job: Job, chunks: Sequence[Chunk], shapes: Any, ledger: Ledger) -> list[Any]:
     """Puts a job's chunks in order, and returns a trial for each point."""
     wanted, structure = jax.tree.flatten(shapes)
     form = [(leaf.shape[1:], leaf.dtype.itemsize) for leaf in wanted]
     if any([(leaf.shape[1:], leaf.itemsize) for leaf in each.leaves] != form for each in chunks):
-        raise InputError(f"policy {quoted(job.name)}: its code has changed since it was saved")
+        raise InputError(
+            f"{ledger.folder}: policy {quoted(job.name)}: its code has changed since it was saved"
+        )
     _, order = np.unique(np.concatenate([each.rows for each in chunks]), return_index=True)
     leaves = (
         np.concatenate([each.leaves[index].view(leaf.dtype) for each in chunks])[order]

@@ -75,7 +75,7 @@ def test_a_wrong_folder_or_broken_file_is_named(folder):
     (folder / "policy.json").write_text("{")
     assert "not valid JSON" in refusal(folder)
     (folder / "policy.json").write_text("[]")
-    assert "not a jaxdeleg policy" in refusal(folder)
+    assert "not a jaxdeleg-policy file" in refusal(folder)
 
 
 def test_saving_overwrites_nothing(folder, choose, cascade, table):

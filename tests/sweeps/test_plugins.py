@@ -15,7 +15,7 @@ import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Items, Memoryless, Verdict
 from jaxdeleg.judges import Belief, SoloJudge, VoteJudge
 from jaxdeleg.learn import DQN, QLearning
-from jaxdeleg.policies import BestSingle
+from jaxdeleg.policies import BestSingle, Cascade
 from jaxdeleg.sweeps.plugins import as_learner, gather_learners
 from jaxdeleg.tables.arrays import Schema
 
@@ -163,6 +163,15 @@ def test_a_wrong_plugin_gets_one_line(policies, message):
     with pytest.raises(jd.InputError, match=message) as refusal:
         sweep(policies)
     assert "\n" not in str(refusal.value)
+
+
+def test_a_bug_in_a_built_in_policy_is_not_blamed_on_the_user(monkeypatch):
+    monkeypatch.setattr(Cascade, "fit", lambda self, train, validation, params, key: 1 / 0)
+    table = jd.tables.synthetic([0.5, 0.6], items=23, confidence=True)
+    with pytest.raises(ZeroDivisionError):
+        jd.sweep(table, ["cascade"], seeds=1)
+    with pytest.raises(jd.InputError, match="'cascade': ZeroDivisionError"):
+        jd.sweep(table, ["cascade"], seeds=1, grid={"cascade.thresholds": [0]})
 
 
 def test_the_example_is_short_and_beats_the_best_single_agent(capsys):
