@@ -68,7 +68,7 @@ def aggregate(
     if use_labels and (rows.label == NO_ANSWER).all():
         raise InputError(f"{rows.name}: --use-labels was given, but no item has a label")
 
-    election = Election(rows, use_labels=use_labels, per_agent=per_agent)
+    election = Election(rows, use_labels=bool(use_labels), per_agent=per_agent)
     count = METHODS[method](election, Settings(iterations, smoothing))
     possible = np.where(election.is_known, election.is_label, count.possible)
     random = np.random.default_rng(seed)

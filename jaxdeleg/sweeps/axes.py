@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 from numbers import Integral
 
 import numpy as np
@@ -17,7 +18,10 @@ MAX_COST_WEIGHTS = 100
 
 def checked_weights(cost_weights: Iterable[float]) -> tuple[float, ...]:
     """Returns the distinct cost weights."""
-    weights = tuple(dict.fromkeys(map(float, cost_weights)))
+    try:
+        weights = tuple(dict.fromkeys(map(float, cost_weights)))
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"cost_weights must list numbers, not {quoted(cost_weights)}") from None
     if not 1 <= len(weights) <= MAX_COST_WEIGHTS:
         raise InputError(f"a sweep takes 1 to {MAX_COST_WEIGHTS} cost weights, not {len(weights)}")
     for weight in weights:
@@ -28,14 +32,15 @@ def checked_weights(cost_weights: Iterable[float]) -> tuple[float, ...]:
 
 def checked_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
     """Returns the distinct seeds, given as themselves or by their number."""
-    chosen = tuple(dict.fromkeys(seeds)) if isinstance(seeds, Iterable) else None
+    chosen = tuple(islice(seeds, MAX_SEEDS + 1)) if isinstance(seeds, Iterable) else None
     count = seeds if chosen is None else len(chosen)
     if not (isinstance(count, Integral) and 1 <= int(count) <= MAX_SEEDS):
-        raise InputError(f"a sweep takes 1 to {MAX_SEEDS:,} seeds, not {count}")
+        more = " or more" if chosen else ""
+        raise InputError(f"a sweep takes 1 to {MAX_SEEDS:,} seeds, not {count}{more}")
     for seed in chosen or ():
         if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
             raise InputError(f"a seed must be a whole number from 0 to 2**32 - 1, not {seed}")
-    return tuple(map(int, chosen or range(int(count))))
+    return tuple(dict.fromkeys(map(int, chosen or range(int(count)))))
 
 
 def splits_of(table: AnswerTable, seeds: Iterable[int]) -> Split:

@@ -63,6 +63,8 @@ def grids_by_policy(
     grid: Mapping[str, Iterable[Any]], learners: Mapping[str, Learner]
 ) -> dict[str, Grid]:
     """Sorts `{"policy.setting": values}` by policy, and checks the values."""
+    if not isinstance(grid, Mapping):
+        raise InputError(f"the grid must be a dict of values by setting, not {quoted(grid)}")
     grids: dict[str, Grid] = {}
     for key, values in grid.items():
         names = [name for name in learners if str(key).startswith(f"{name}.")]

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxdeleg.env import Items
+from jaxdeleg.paths import as_path
 from jaxdeleg.policies import Shortlisted
 from jaxdeleg.sweeps import record
 from jaxdeleg.sweeps.axes import checked_seeds, checked_weights, splits_of
@@ -72,7 +72,8 @@ def sweep(
         "cost_weights": weights,
         "seeds": seeds,
     }
-    ledger = Ledger(Hosts.current(), None if checkpoint is None else Path(checkpoint))
+    folder = None if checkpoint is None else as_path(checkpoint, "the checkpoint")
+    ledger = Ledger(Hosts.current(), folder)
     if ledger != Ledger():
         software = {name: environment[name] for name in ("jaxdeleg", "jax", "precision")}
         ledger.open({"table": {"hash": record.table_hash(table)}, **settings, **software})
