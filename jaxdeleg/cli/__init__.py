@@ -1,5 +1,6 @@
 """The `jaxdeleg` command. Each subcommand imports its heavy dependencies when it runs."""
 
+import io
 import os
 import sys
 
@@ -26,8 +27,10 @@ def main() -> None:
     """Runs the command. Bad input ends in one line on standard error and exit status 2."""
     # Loading a cached program makes XLA log pages of false alarms about processor features.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack the letters of a name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except (InputError, OSError) as error:
-        print(f"jaxdeleg: {plain(error)}", file=sys.stderr)
+    except (InputError, OSError, MemoryError) as error:
+        print(f"jaxdeleg: {plain(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(2)

@@ -1,16 +1,18 @@
 """`jaxdeleg aggregate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from jaxdeleg.cli import table_options
-from jaxdeleg.cli.run import _number
 from jaxdeleg.cli.terminal import say
+from jaxdeleg.cli.values import number
 from jaxdeleg.errors import InputError
+from jaxdeleg.paths import as_path
 
 
+@table_options.reads_table(without=("cells", "ignore_costs", "features", "encoder"))
 def aggregate(
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="A file that does not exist yet.")],
     tables: table_options.Tables = None,
@@ -36,15 +38,10 @@ def aggregate(
     smoothing: Annotated[
         str, typer.Option(metavar="COUNT", help="Added to each count of a confusion matrix.")
     ] = "0.01",
-    agents: table_options.Agents = None,
-    columns: table_options.Columns = None,
-    blank: table_options.Blank = "empty",
-    filter: table_options.Filter = None,
-    metric: table_options.Metric = None,
-    verbatim: table_options.Verbatim = False,
+    **reading: Any,
 ) -> None:
     """Combine the agents' answers into one for each item, without labels."""
-    out = out.expanduser()
+    out = as_path(out, "--out")
     if out.exists() or out.is_symlink():
         raise InputError(f"{out}: already exists; choose another --out")
     from jaxdeleg import aggregation
@@ -56,15 +53,10 @@ def aggregate(
         use_labels=use_labels,
         per_agent=per_agent,
         ties=ties,
-        seed=_number("--seed", seed, int),
-        iterations=_number("--iterations", iterations, int),
-        smoothing=_number("--smoothing", smoothing, float),
-        agents=agents,
-        columns=table_options.chosen_columns(columns),
-        blank=blank,
-        filter=filter,
-        metric=metric,
-        verbatim=verbatim,
+        seed=number("--seed", seed, int),
+        iterations=number("--iterations", iterations, int),
+        smoothing=number("--smoothing", smoothing, float),
+        **reading | {"columns": table_options.chosen_columns(reading["columns"])},
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     without_formulas(frame).to_csv(out, mode="x", index=False, float_format="%.6g")

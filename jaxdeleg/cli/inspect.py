@@ -1,7 +1,7 @@
 """`jaxdeleg inspect`."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,35 +14,19 @@ if TYPE_CHECKING:
 _MOST_AGENTS = 100
 
 
+@table_options.reads_table(without=("features", "encoder"))
 def inspect(
     tables: table_options.Tables = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
-    agents: table_options.Agents = None,
-    columns: table_options.Columns = None,
-    cells: table_options.Cells = "answers",
-    blank: table_options.Blank = "empty",
-    filter: table_options.Filter = None,
-    metric: table_options.Metric = None,
-    verbatim: table_options.Verbatim = False,
-    ignore_costs: table_options.IgnoreCosts = False,
+    **reading: Any,
 ) -> None:
     """Show each agent's accuracy, cost and coverage, and what was skipped or looks wrong."""
     from jaxdeleg.tables import describe
 
-    table = table_options.load_table(
-        tables,
-        agents=agents,
-        columns=columns,
-        cells=cells,
-        blank=blank,
-        filter=filter,
-        metric=metric,
-        verbatim=verbatim,
-        ignore_costs=ignore_costs,
-    )
+    table = table_options.load_table(tables, **reading)
     figures = describe(table)
     if as_json:
-        print(json.dumps(figures, indent=2))
+        print(json.dumps(figures, indent=2), flush=True)
     else:
         _show(figures, table.has_answers)
 

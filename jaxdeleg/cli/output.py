@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.paths import as_path, claim_folder
 
 DEFAULT_OUT = "jaxdeleg-out"
 UNFINISHED = "unfinished"
@@ -20,14 +21,14 @@ def output_folder(out: Path | None, resume: bool) -> Iterator[Path]:
             raise InputError("--resume needs --out, the folder of the run")
         names = (Path(DEFAULT_OUT if each == 1 else f"{DEFAULT_OUT}-{each}") for each in count(1))
         out = next(each for each in names if not each.exists())
+    out = as_path(out, "--out")
     started = (out / UNFINISHED).is_dir()
     if started and not resume:
         raise InputError(f"{out}: holds an unfinished run; add --resume, or choose another --out")
-    if not started and out.exists() and (not out.is_dir() or any(out.iterdir())):
-        state = "holds no unfinished run" if resume else "already exists"
-        raise InputError(f"{out}: {state} and is not an empty folder; choose another --out")
     made = [each for each in (out, *out.parents) if not each.exists()]
-    out.mkdir(parents=True, exist_ok=True)
+    if not started:
+        nothing_to_resume = ", and it holds no unfinished run" if resume else ""
+        claim_folder(out, f"{nothing_to_resume}; choose another --out")
     try:
         yield out
     finally:

@@ -1,12 +1,11 @@
 """`jaxdeleg run`."""
 
-import ast
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,6 +14,7 @@ from jaxdeleg.cli.compile_cache import use_compile_cache
 from jaxdeleg.cli.output import DEFAULT_OUT, UNFINISHED, output_folder, publish
 from jaxdeleg.cli.summary import paragraph, show_summary
 from jaxdeleg.cli.terminal import console, plain
+from jaxdeleg.cli.values import grid_values, number
 from jaxdeleg.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,9 +22,8 @@ if TYPE_CHECKING:
     from jaxdeleg.sweeps.programs import Progress
     from jaxdeleg.tables import AnswerTable
 
-Number = TypeVar("Number", int, float)
 
-
+@table_options.reads_table()
 def run(
     tables: table_options.Tables = None,
     policies: Annotated[
@@ -82,41 +81,20 @@ def run(
         bool,
         typer.Option("--distributed", help="Share the work among the tasks of a Slurm or MPI job."),
     ] = False,
-    agents: table_options.Agents = None,
-    columns: table_options.Columns = None,
-    cells: table_options.Cells = "answers",
-    blank: table_options.Blank = "empty",
-    filter: table_options.Filter = None,
-    metric: table_options.Metric = None,
-    verbatim: table_options.Verbatim = False,
-    ignore_costs: table_options.IgnoreCosts = False,
-    features: table_options.Features = "",
-    encoder: table_options.Encoder = None,
+    **reading: Any,
 ) -> None:
     """Learn whom to ask and when to stop, and compare it with strong baselines."""
     weights = [
-        _number("--cost-weights", each, float) for each in cost_weights.split(",") if each.strip()
+        number("--cost-weights", each, float) for each in cost_weights.split(",") if each.strip()
     ]
     names = None if policies is None else [each for each in policies.split(",") if each.strip()]
-    splits = _number("--seeds", seeds, int)
-    values = _grid(grid or [])
+    splits = number("--seeds", seeds, int)
+    values = grid_values(grid or [])
     goal = (
         baseline,
-        _number("--margin", margin, float),
-        None if budget is None else _number("--budget", budget, float),
+        number("--margin", margin, float),
+        None if budget is None else number("--budget", budget, float),
     )
-    reading: dict[str, Any] = {
-        "agents": agents,
-        "columns": columns,
-        "cells": cells,
-        "blank": blank,
-        "filter": filter,
-        "metric": metric,
-        "verbatim": verbatim,
-        "ignore_costs": ignore_costs,
-        "features": features,
-        "encoder": encoder,
-    }
     if any(":" in name for name in names or ()):
         sys.path.insert(0, str(Path.cwd()))
     with _ending_on_ctrl_c() as unfinished, ExitStack() as stack:
@@ -169,38 +147,6 @@ def _join() -> "Hosts":
     except ValueError as error:
         raise InputError(f"--distributed: start this with srun or mpirun ({error})") from None
     return Hosts.current()
-
-
-def _grid(options: list[str]) -> dict[str, list[Any]]:
-    """Reads values as Python literals or, failing that, as words."""
-    grid: dict[str, list[Any]] = {}
-    for option in options:
-        key, equals, text = (each.strip() for each in option.partition("="))
-        if not equals:
-            raise InputError(f"--grid: {option!r} is not of the form POLICY.SETTING=VALUE,...")
-        if key in grid:
-            raise InputError(f"--grid: {key!r} is given twice")
-        try:
-            grid[key] = ast.literal_eval(f"[{text}]")
-        except (ValueError, SyntaxError, TypeError):
-            grid[key] = [_literal(each.strip()) for each in text.split(",")]
-    return grid
-
-
-def _literal(word: str) -> Any:
-    try:
-        return ast.literal_eval(word.capitalize())  # As in true, false and none.
-    except (ValueError, SyntaxError, TypeError):
-        return word
-
-
-def _number(option: str, text: str, kind: type[Number]) -> Number:
-    """Parses here, because Typer's own message would take several lines."""
-    try:
-        return kind(text)
-    except ValueError:
-        noun = "whole number" if kind is int else "number"
-        raise InputError(f"{option}: {text.strip()!r} is not a {noun}") from None
 
 
 @contextmanager

@@ -65,7 +65,7 @@ def solve(
     if named is None:
         (_print_batch if as_json else _show_batch)(itertools.chain([first], reports))
     elif as_json:
-        print(json.dumps({**first, "players": named.players, "actions": named.actions}))
+        print(json.dumps({**first, "players": named.players, "actions": named.actions}), flush=True)
     else:
         _show_game(named, first)
     if unsolved := len(payoffs) - statuses["solved"]:
@@ -77,7 +77,7 @@ def _print_batch(reports: Iterable["Report"]) -> None:
     """Prints one JSON object, a game to a line, without holding all games in memory."""
     for index, report in enumerate(reports):
         print(",\n" if index else '{"games": [\n', json.dumps(report), sep="", end="")
-    print("\n]}")
+    print("\n]}", flush=True)
 
 
 def _show_batch(reports: Iterator["Report"]) -> None:

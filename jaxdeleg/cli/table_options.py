@@ -1,5 +1,7 @@
 """The arguments that say which table to read and how, shared by the commands that read one."""
 
+from collections.abc import Callable
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -57,6 +59,36 @@ Features = Annotated[
 Encoder = Annotated[
     str | None, _option("--encoder", "A sentence encoder for the text, in ONNX.", "MODEL|DIR")
 ]
+_OPTIONS = {
+    "agents": (Agents, None),
+    "columns": (Columns, None),
+    "cells": (Cells, "answers"),
+    "blank": (Blank, "empty"),
+    "filter": (Filter, None),
+    "metric": (Metric, None),
+    "verbatim": (Verbatim, False),
+    "ignore_costs": (IgnoreCosts, False),
+    "features": (Features, ""),
+    "encoder": (Encoder, None),
+}
+Command = Callable[..., None]
+
+
+def reads_table(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Shows Typer the options for reading a table in place of a command's `**reading`."""
+
+    def decorate(command: Any) -> Command:
+        *own, reading = signature(command).parameters.values()
+        shared = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+            for name, (kind, default) in _OPTIONS.items()
+            if name not in without
+        ]
+        command.__signature__ = signature(command).replace(parameters=[*own, *shared])
+        del command.__annotations__[reading.name]
+        return command
+
+    return decorate
 
 
 def load_table(
