@@ -175,6 +175,18 @@ def test_releases_of_jax_with_known_faults_are_excluded():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory maps")
+def test_a_long_scan_keeps_one_value_for_each_step():
+    """The form that JAX 0.11.1 runs in quadratic time, as outputs and as writes to a buffer."""
+
+    def step(buffer, index):
+        return buffer.at[index].set(2 * index), buffer[index - 1] + 1
+
+    steps = np.arange(40_000, dtype=np.int32)
+    buffer, kept = jax.lax.scan(step, np.zeros_like(steps), steps)
+    np.testing.assert_array_equal(buffer, 2 * steps)
+    np.testing.assert_array_equal(kept[1:], 2 * steps[:-1] + 1)
+
+
 def test_compiled_code_does_not_pile_up_over_tables_of_many_shapes():
     def maps_after(sizes):
         for items in sizes:
