@@ -47,15 +47,3 @@ def room_for_compiled_code():
 
         jax.clear_caches()
         gc.collect()
-
-
-@pytest.fixture
-def resume(monkeypatch):
-    """Resumes the stored checkpoint's sweep, as if no release had changed since."""
-    from jaxdeleg.sweeps import record, sweep
-
-    environment = record.environment() | {"jaxdeleg": "0.1.0", "jax": "0.10.1"}
-    monkeypatch.setattr(record, "environment", lambda: environment)
-    return lambda table, folder: sweep(
-        table, ["best-single", "cascade"], cost_weights=[0.2], seeds=2, checkpoint=folder
-    )

@@ -90,7 +90,7 @@ class _Tokens:
 
     def braced(self, item: Callable[[], Item], most: int = MAX_PAYOFFS) -> list[Item]:
         self.word("'{'", "{")
-        items = []
+        items: list[Item] = []
         while self.next != "}":
             if len(items) == most:
                 self.fail(f"'}}' after at most {most:,} entries")

@@ -15,7 +15,7 @@ import safetensors.numpy
 
 import jaxdeleg
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.checks import check_chances
+from jaxdeleg.numerics.checks import check_range
 from jaxdeleg.paths import accessing, as_path, claim_folder
 from jaxdeleg.serve.codec import decode, encode
 from jaxdeleg.serve.live import LivePolicy, Part, parts_of
@@ -102,7 +102,7 @@ def load_policy(
             for each in description["parts"]
         ]
         roster.check()
-        check_chances("the shares", [part.share for part in parts])
+        check_range("the shares", [part.share for part in parts], 0, 1, strict=True)
         policy = LivePolicy(parts, roster)
     except Exception as error:  # Tracing a policy of another version can raise anything.
         raise InputError(

@@ -143,7 +143,7 @@ def test_a_batch_larger_than_one_block_keeps_its_order(tmp_path):
         ({"row_payoffs": np.eye(2), "col_payoffs": np.eye(3)}, "must share one shape"),
         ({"payoffs": np.zeros((4, 3, 2, 2))}, r"must have shape \[games, players"),
         ({"payoffs": np.full((1, 2, 2, 2), np.nan)}, r"game 0: player 0's payoff at \[0, 0\]"),
-        ({"payoffs": np.array([{}])}, "not an .npz file of numeric arrays"),
+        ({"payoffs": np.array([{}])}, "real numbers, not object"),
         ({"payoffs": np.array(["1"])}, "must hold real numbers"),
     ],
 )

@@ -110,10 +110,26 @@ def test_dictionaries_of_texts_read_as_the_texts_do(tmp_path, write, assert_same
         assert_same(load(source), load(write(LONG)))
 
 
+def test_a_dictionary_may_be_empty_or_missing_from_one_file(tmp_path, assert_same):
+    frames = [
+        pd.DataFrame({"item": ["1", "2"], "agent": "a", "answer": ["B", " "], "group": None}),
+        pd.DataFrame({"item": ["2", "3"], "agent": "b", "score": "1"}),
+    ]
+    for name, frame in zip("ab", frames, strict=True):
+        frame.astype("string").to_parquet(tmp_path / f"{name}.parquet")
+    for blank in ("empty", "unasked"):
+        assert_same(load(tmp_path, blank=blank), load(frames, blank=blank))
+
+
 def test_a_field_of_one_record_in_thousands_is_read(write):
     rows = [{"item": each, "agent": "a", "answer": "2020-01-01"} for each in range(5000)]
     rows[1]["label"] = "2020-01-01"
     assert load(write("\n".join(map(json.dumps, rows)), "a.jsonl")).score.sum() == 1
+
+
+def test_records_may_end_in_carriage_returns(write):
+    lines = (RECORD + RECORD.replace(b"1", b"2")).replace(b"\n", b"\r")
+    assert len(load(write(lines, "a.jsonl")).items) == 2
 
 
 def test_links_in_a_circle_are_followed_once(tmp_path, write):

@@ -89,11 +89,12 @@ def _check_rows(data: bytes, rows_above: int, width: int, path: Path) -> None:
     try:
         check_shape(count_lines(data, end) - rows_above, width, path)
     except InputError:  # Count again, more slowly, without the line ends between quotation marks.
-        rows, is_open = not data.endswith(end), False
+        rows, is_open = int(not data.endswith(end)), False
         for block in blocks_of(data):
             inside = np.logical_xor.accumulate(block == ord('"')) ^ is_open
-            rows, is_open = rows + np.count_nonzero((block == ord(end)) & ~inside), inside[-1]
-        check_shape(int(rows) - rows_above, width, path)
+            rows += int(np.count_nonzero((block == ord(end)) & ~inside))
+            is_open = bool(inside[-1])
+        check_shape(rows - rows_above, width, path)
 
 
 def _parse(

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.tables.limits import ROWS, SLOW_VALUES, VALUES, check_limit, check_shape
+from jaxdeleg.tables.limits import ROWS, SPARSE_VALUES, VALUES, check_limit, check_shape
 from jaxdeleg.tables.readers.files import count_lines, read_bytes, reading
 from jaxdeleg.tables.readers.grid import column_of, sheet_of
 from jaxdeleg.tables.sheet import Sheet
@@ -55,13 +55,13 @@ def read(data: bytes, path: Path) -> Sheet:
     """Reads a table with a record for each row."""
     if _is_list(data):  # Braces within texts count too, but a list so long would fill any memory.
         check_limit(ROWS, data.count(b"{"), path)
-    cells = None if _is_list(data) else _uniform(data.removeprefix(codecs.BOM_UTF8), path)
+    cells = None if _is_list(data) else _uniform(_as_lines(data), path)
     if cells is not None:
         names, columns = cells.column_names, cells.columns
     else:
         rows = [record for _, record in records(data, path)]
         names = list(dict.fromkeys(name for row in rows for name in row))
-        check_shape(len(rows), len(names), path, SLOW_VALUES)
+        _check_shape(len(rows), len(names), data, path)
         with reading(path, "JSON"):
             columns = [column_of(row.get(name) for row in rows) for name in names]
     return sheet_of(
@@ -80,21 +80,30 @@ def _is_list(data: bytes) -> bool:
     return data[:1024].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
 
 
+def _check_shape(rows: int, fields: int, data: bytes, path: Path) -> None:
+    """With more values than bytes, most are missing, and a small file would make a huge table."""
+    check_shape(rows, fields, path, SPARSE_VALUES if rows * fields > len(data) else VALUES)
+
+
+def _as_lines(data: bytes) -> bytes:
+    data = data.removeprefix(codecs.BOM_UTF8)
+    return data if b"\n" in data else data.replace(b"\r", b"\n")
+
+
 def _lines(data: bytes) -> Iterator[tuple[int, bytes]]:
-    lines = enumerate(BytesIO(data.removeprefix(codecs.BOM_UTF8)), 1)
+    lines = enumerate(BytesIO(_as_lines(data)), 1)
     return ((number, line.rstrip()) for number, line in lines if line.strip())
 
 
 def _uniform(data: bytes, path: Path) -> pa.Table | None:
     """Reads JSON Lines quickly, or returns None if a field is nested or changes its type.
 
-    Arrow is told the fields. Left to find them, it reads texts as dates, makes a column for every
-    name however many there are, and crashes on deep nesting.
+    Arrow is told the fields. Left to find them, it reads texts as dates, and makes a column for
+    every name however many there are.
     """
-    # Only a rare field needs a look at every record.
-    for stride, limit in ((len(data) // _PROBES, VALUES), (0, SLOW_VALUES)):
+    for stride in (len(data) // _PROBES, 0):  # Only a rare field needs a look at every record.
         fields = _fields(data, stride)
-        check_shape(count_lines(data), len(fields), path, limit)
+        _check_shape(count_lines(data), len(fields), data, path)
         if not fields:
             break
         if (cells := _typed(data, fields)) is not None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.tables.limits import SLOW_VALUES, check_shape
+from jaxdeleg.tables.limits import SPARSE_VALUES, check_shape
 from jaxdeleg.tables.readers.files import check_archive, read_bytes, reading
 from jaxdeleg.tables.readers.grid import HEADER_ROWS, column_of, find_header, sheet_of, text_of
 from jaxdeleg.tables.sheet import Sheet
@@ -43,7 +43,7 @@ def read(path: Path, known: Collection[str]) -> dict[str, Sheet]:
 def _grid(sheet: CalamineSheet, path: Path) -> list[list]:
     """Returns the rows. A cell that is merged downwards has its value in each of them."""
     last_row, last_column = sheet.end or (0, 0)
-    check_shape(last_row + 1, last_column + 1, path, SLOW_VALUES)
+    check_shape(last_row + 1, last_column + 1, path, SPARSE_VALUES)
     grid = sheet.to_python(skip_empty_area=False)
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or []:
         for row in grid[top + 1 : bottom + 1]:
