@@ -55,6 +55,15 @@ def test_one_step_towards_an_uneven_mix_fails_and_reports_its_gap():
     assert found.gap[0] == pytest.approx(np.abs(misses).max())
 
 
+def test_one_step_towards_a_nash_mix_fails_with_the_gain_from_deviating():
+    uneven = np.array([[0, -1, 5], [1, 0, -1], [-5, 1, 0]])
+    found = risk_averse_equilibrium([uneven, -uneven], 0.0, max_steps=1)
+    row, col = map(np.asarray, found.strategies)
+    gains = [(uneven @ col).max() - row @ uneven @ col, row @ uneven @ col - (row @ uneven).min()]
+    assert found.status == Status.FAILED
+    assert found.gap == pytest.approx(max(gains), rel=1e-4)
+
+
 def test_gradients_match_finite_differences():
     LOGIT.check_gradient(GAMES[:32], [4], [2000], fixed=[2])
     RISK_AVERSE.check_gradient(GAMES[:32], [0.7], [0.02])
