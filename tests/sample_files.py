@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,16 @@ def as_json(*values):
 
 def stored(name):
     return {path.name: path.read_bytes() for path in sorted((STORED / name).iterdir())}
+
+
+def resume(table, folder):
+    """Resumes the stored checkpoint's sweep, as if no release had changed since."""
+    from jaxdeleg.sweeps import record, sweep
+
+    then = record.environment() | {"jaxdeleg": "0.1.0", "jax": "0.10.1"}
+    with mock.patch.object(record, "environment", return_value=then):
+        policies = ["best-single", "cascade"]
+        return sweep(table, policies, cost_weights=[0.2], seeds=2, checkpoint=folder)
 
 
 def workbook():

@@ -12,7 +12,7 @@ from random import Random
 import numpy as np
 import pytest
 from mutations import mutated_files
-from sample_files import GAMES, LONG, PRICES, STORED, TABLES, stored
+from sample_files import GAMES, LONG, PRICES, STORED, TABLES, resume, stored
 
 import jaxdeleg as jd
 from jaxdeleg.games.files import read_batch, read_nfg
@@ -104,6 +104,6 @@ def test_saved_policies(fuzz, resealed):
     fuzz(stored("cascade"), read, CASES // (4 if resealed else 1))
 
 
-def test_checkpoints(fuzz, resume):
+def test_checkpoints(fuzz):
     table = jd.load(STORED / "answers.csv")
     fuzz(stored("checkpoint"), lambda folder: resume(table, folder))

@@ -5,7 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 import safetensors.numpy
-from sample_files import STORED
+from sample_files import STORED, resume
 
 import jaxdeleg as jd
 from jaxdeleg.serve.replay import replay
@@ -26,7 +26,7 @@ def test_a_stored_policy_makes_the_same_decisions(table, name):
     assert [each.probability for each in now] == pytest.approx([*then.probability], abs=1e-3)
 
 
-def test_a_stored_checkpoint_resumes_to_the_stored_results(table, resume, tmp_path):
+def test_a_stored_checkpoint_resumes_to_the_stored_results(table, tmp_path):
     folder = shutil.copytree(STORED / "checkpoint", tmp_path / "checkpoint")
     result = resume(table, folder)
     assert len([*folder.iterdir()]) == 5
@@ -37,7 +37,7 @@ def test_a_stored_checkpoint_resumes_to_the_stored_results(table, resume, tmp_pa
 
 
 @pytest.mark.parametrize("field", ["job", "rows"])
-def test_a_chunk_of_rows_that_the_sweep_lacks_is_refused(table, resume, tmp_path, field):
+def test_a_chunk_of_rows_that_the_sweep_lacks_is_refused(table, tmp_path, field):
     chunk = shutil.copytree(STORED / "checkpoint", tmp_path / "checkpoint") / "0-0.safetensors"
     arrays = safetensors.numpy.load(chunk.read_bytes())
     arrays[field][...] = 2
