@@ -1,8 +1,9 @@
+import jax
 import numpy as np
 import pytest
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, softmax
-from solver_probe import Probe, random_and_degenerate
+from solver_probe import Probe, quickly_compiled, random_and_degenerate
 
 from jaxdeleg.games import (
     Status,
@@ -55,13 +56,17 @@ def test_one_step_towards_an_uneven_mix_fails_and_reports_its_gap():
     assert found.gap[0] == pytest.approx(np.abs(misses).max())
 
 
-def test_one_step_towards_a_nash_mix_fails_with_the_gain_from_deviating():
-    uneven = np.array([[0, -1, 5], [1, 0, -1], [-5, 1, 0]])
-    found = risk_averse_equilibrium([uneven, -uneven], 0.0, max_steps=1)
-    row, col = map(np.asarray, found.strategies)
-    gains = [(uneven @ col).max() - row @ uneven @ col, row @ uneven @ col - (row @ uneven).min()]
-    assert found.status == Status.FAILED
-    assert found.gap == pytest.approx(max(gains), rel=1e-4)
+def test_one_step_reports_the_gain_from_deviating_and_succeeds_only_where_there_is_none():
+    one_step = quickly_compiled(jax.vmap(lambda g: risk_averse_equilibrium(g, 0.0, max_steps=1)))
+    found = jax.device_get(one_step(GAMES))
+    row, col = found.strategies
+    values = np.einsum("gij,gj->gi", GAMES[:, 0], col), np.einsum("gij,gi->gj", GAMES[:, 1], row)
+    gain = np.max(
+        [v.max(1) - (v * mix).sum(1) for v, mix in zip(values, (row, col), strict=True)], 0
+    )
+    assert found.gap == pytest.approx(gain, abs=1e-4)
+    assert (found.status == Status.FAILED).any()
+    assert (gain[found.status == Status.SOLVED] < 1e-3).all()
 
 
 def test_gradients_match_finite_differences():
