@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from jaxdeleg.cli import aggregate, contract, inspect, policies, run, solve
+from jaxdeleg.cli import aggregate, bench, contract, inspect, policies, run, solve
 from jaxdeleg.cli.terminal import plain
 from jaxdeleg.errors import InputError
 
@@ -22,6 +22,7 @@ app.command()(aggregate.aggregate)
 app.command()(contract.contract)
 app.command()(policies.policies)
 app.command()(solve.solve)
+app.command()(bench.bench)
 
 
 def main() -> None:
