@@ -2,14 +2,14 @@
 
 import json
 import math
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxdeleg.cli import table_options
 from jaxdeleg.cli.compile_cache import use_compile_cache
-from jaxdeleg.cli.run import _number
 from jaxdeleg.cli.terminal import say, show_table
+from jaxdeleg.cli.values import number
 
 if TYPE_CHECKING:
     from jaxdeleg.sweeps import ContractResult, Interval
@@ -23,6 +23,7 @@ _FIGURES = {
 }
 
 
+@table_options.reads_table(without=("features", "encoder"))
 def contract(
     tables: table_options.Tables = None,
     agent: Annotated[
@@ -45,29 +46,12 @@ def contract(
     ] = "3",
     seeds: Annotated[str, typer.Option(metavar="COUNT", help="How many splits to try.")] = "20",
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
-    agents: table_options.Agents = None,
-    columns: table_options.Columns = None,
-    cells: table_options.Cells = "answers",
-    blank: table_options.Blank = "empty",
-    filter: table_options.Filter = None,
-    metric: table_options.Metric = None,
-    verbatim: table_options.Verbatim = False,
-    ignore_costs: table_options.IgnoreCosts = False,
+    **reading: Any,
 ) -> None:
     """Find what to pay a provider who could secretly swap in a cheaper agent."""
-    worth = None if value is None else _number("--value", value, float)
-    errors, splits = _number("--margin", margin, float), _number("--seeds", seeds, int)
-    table = table_options.load_table(
-        tables,
-        agents=agents,
-        columns=columns,
-        cells=cells,
-        blank=blank,
-        filter=filter,
-        metric=metric,
-        verbatim=verbatim,
-        ignore_costs=ignore_costs,
-    )
+    worth = None if value is None else number("--value", value, float)
+    errors, splits = number("--margin", margin, float), number("--seeds", seeds, int)
+    table = table_options.load_table(tables, **reading)
     from jaxdeleg import sweeps
 
     use_compile_cache()
