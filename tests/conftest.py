@@ -1,11 +1,20 @@
-"""Tests spend their time compiling, so they share a cache and ask XLA for little optimisation."""
+"""Tests spend their time compiling, so they share a cache and ask XLA for no optimisation.
+
+A test that runs for long, or that guards against wrong code from XLA, uses `optimised`.
+"""
 
 import gc
 import os
+import subprocess
+import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
+LEVEL = "xla_backend_optimization_level"
+QUICKER_STILL = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -19,33 +28,43 @@ def pytest_configure(config):
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache.name)
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+    os.environ.setdefault("XLA_FLAGS", f"--{LEVEL}=0 {known(QUICKER_STILL)}")
 
 
-@pytest.fixture(scope="module")
-def unoptimised():
-    """Compiles sweeps in half the time, for modules whose many programs each run only briefly."""
+def known(flags):
+    """Returns the flags if this release of XLA has them. If not, they would end the process."""
+    command = [sys.executable, "-c", "import jax; jax.devices()"]
+    ended = subprocess.run(command, env=os.environ | {"XLA_FLAGS": flags}, capture_output=True)
+    return "" if ended.returncode else flags
+
+
+@contextmanager
+def sweeps_at(level):
+    """Sets the level for sweeps and `compiling.compiled`, and yields the level before."""
     from jaxdeleg.sweeps import programs
 
-    def forget():
+    def switch(level):
+        programs.QUICK_COMPILE[LEVEL] = level
         programs.compiler_options.cache_clear()
         programs._kept_program.cache_clear()
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(programs.QUICK_COMPILE, "xla_backend_optimization_level", 0)
-        forget()
+    before = programs.QUICK_COMPILE[LEVEL]
+    switch(level)
+    yield before
+    switch(before)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def real_level():
+    with sweeps_at(0) as level:
+        yield level
+
+
+@pytest.fixture
+def optimised(real_level):
+    """Gives sweeps and `compiling.compiled` the options that they have for users."""
+    with sweeps_at(real_level):
         yield
-    forget()
-
-
-@pytest.fixture(scope="module")
-def unoptimised_jit():
-    """The same for every plain `jit`."""
-    import jax
-
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -5,12 +5,12 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
+from compiling import compiled
 
 from jaxdeleg.env import EnvParams, Items, evaluate
 from jaxdeleg.judges import SoloJudge
 from jaxdeleg.learn import DQN
 from jaxdeleg.learn.dqn import RECIPE
-from jaxdeleg.sweeps.programs import compiler_options
 from jaxdeleg.tables.arrays import Schema
 
 ABSENT = -2
@@ -26,10 +26,6 @@ def quick(learner, **changes):
     if hasattr(learner, "judge_steps"):
         changes["judge_steps"] = 60 if learner.judge_steps is None else learner.judge_steps
     return replace(learner, **{key: each for key, each in changes.items() if hasattr(learner, key)})
-
-
-def compiled(function):
-    return jax.jit(function, compiler_options=compiler_options())
 
 
 def items_of(answers, labels, prices, classes=3, confidence=None):

@@ -1,26 +1,8 @@
 """One compiled program per solver, shared by all of its tests: compiling is what takes the time."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-
-@functools.cache
-def _quick_options():
-    plain = {"xla_backend_optimization_level": 0}
-    quicker = plain | {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(jnp.negative, compiler_options=quicker)(1)
-    except jax.errors.JaxRuntimeError:  # Not every release of XLA has the option.
-        return plain
-    return quicker
-
-
-def quickly_compiled(function):
-    """Returns `jit(function)` with a fraction of the compile time, and slower code."""
-    return jax.jit(function, compiler_options=_quick_options())
 
 
 class Probe:
@@ -40,7 +22,7 @@ class Probe:
         def both(*arguments):
             return jax.value_and_grad(lambda packed: summary(*packed), has_aux=True)(arguments)
 
-        self._run, self._size, self._dtype = quickly_compiled(jax.vmap(both)), size, dtype
+        self._run, self._size, self._dtype = jax.jit(jax.vmap(both)), size, dtype
 
     def _evaluate(self, arguments):
         count = max(len(argument) for argument in arguments)

@@ -10,15 +10,14 @@ import chex
 import jax
 import numpy as np
 import pytest
-from small_tables import KEY, compiled, free_form, quick, scores_only
+from compiling import compiled
+from small_tables import KEY, free_form, quick, scores_only
 
 from jaxdeleg import env
 from jaxdeleg.serve import load_policy, replay, save_policy
 from jaxdeleg.sweeps import sweep
 from jaxdeleg.sweeps.registry import LEARNERS
 from jaxdeleg.tables.synthetic import synthetic
-
-pytestmark = pytest.mark.usefixtures("unoptimised")
 
 WEIGHT = 0.01
 PRICES = np.float32([1, 2, 4, 8])

@@ -14,7 +14,6 @@ import jaxdeleg as jd
 from jaxdeleg.cli import main
 from jaxdeleg.tables.splits import split
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 TABLE = jd.load()
 SVM = TABLE.agents.index("kernel-svm")
 

@@ -17,7 +17,6 @@ from jaxdeleg.policies.panel import Panel
 from jaxdeleg.tables import synthetic
 from jaxdeleg.tables.arrays import Schema
 
-pytestmark = pytest.mark.usefixtures("unoptimised_jit")
 TABLE = synthetic([0.6, 0.9], [1, 4], items=60, classes=3, samples=3, coverage=0.9)
 CHOICES = ["agent-0", "agent-1", None]
 

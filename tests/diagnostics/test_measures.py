@@ -4,8 +4,9 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from compiling import compiled
 from pytest import approx
-from small_tables import compiled, free_form, scores_only
+from small_tables import free_form, scores_only
 
 from jaxdeleg import InputError
 from jaxdeleg import diagnostics as dg

@@ -5,8 +5,9 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
+from compiling import compiled
 from gymnasium.utils.env_checker import check_env
-from small_tables import KEY, compiled, scores_only
+from small_tables import KEY, scores_only
 
 import jaxdeleg as jd
 from jaxdeleg.env import Simulator

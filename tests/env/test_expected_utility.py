@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import compiled
 from flax import struct
 from jax.flatten_util import ravel_pytree
 from scipy.special import softmax
@@ -16,7 +17,6 @@ from jaxdeleg.env.histories import count_histories, histories
 from jaxdeleg.judges import Belief, SoloJudge, VoteJudge
 from jaxdeleg.judges.tally import weighted_vote
 from jaxdeleg.policies import Panel
-from jaxdeleg.sweeps.programs import compiler_options
 from jaxdeleg.tables import synthetic
 from jaxdeleg.tables.arrays import Schema
 
@@ -33,12 +33,6 @@ POINT = {
     "abstain_reward": np.array(0.4),
     "probabilities": np.array([[0.3, 0.7], [0.6, 0.4]]),
 }
-
-
-def hasty(function):
-    """Compiling takes nearly all of these tests' time."""
-    options = {**compiler_options(), "xla_backend_optimization_level": 0}
-    return jax.jit(function, compiler_options=options)
 
 
 @struct.dataclass
@@ -103,7 +97,7 @@ def by_recursion(point, max_steps=9):
 
 @pytest.fixture(scope="module")
 def exact():
-    function = hasty(jax.value_and_grad(utility))
+    function = compiled(jax.value_and_grad(utility))
     return jax.enable_x64(True)(lambda *arguments: jax.device_get(function(*arguments)))
 
 
@@ -127,7 +121,7 @@ def test_the_estimators_mean_matches_enumeration(exact):
         one = jax.value_and_grad(lambda point, key: utility(point, draws=4, key=key))
         return jax.vmap(lambda key: ravel_pytree(one(POINT, key))[0])(keys)
 
-    found = np.asarray(hasty(estimates)(jax.random.split(KEY, 8000)), float)
+    found = np.asarray(compiled(estimates)(jax.random.split(KEY, 8000)), float)
     truth = np.concatenate([np.ravel(each) for each in jax.tree.leaves(exact(POINT, 9))])
     error = found.std(0) / np.sqrt(len(found))
     assert error.max() < 0.003
@@ -142,13 +136,13 @@ def test_paths_that_all_earn_the_same_give_a_gradient_without_noise():
         policy = SoftPolicy(lambda w, *_: jnp.append(w, -jnp.inf), weights, judge, None, 1)
         return expected_utility(policy, items, params, draws=4, key=KEY)
 
-    value, gradient = hasty(jax.value_and_grad(estimate))(np.zeros(3))
+    value, gradient = compiled(jax.value_and_grad(estimate))(np.zeros(3))
     # Without a baseline, four draws among three agents leave at least 1/6 on one of them.
     assert value == pytest.approx(1) and np.abs(gradient).max() < 1e-3
 
 
 def test_playing_a_soft_policy_earns_its_expected_utility_on_average():
-    @hasty
+    @compiled
     def both(point):
         policy, items, params = problem(point, 9)
         items = items.replace(cost=items.available * point["prices"][:, None])
@@ -179,7 +173,7 @@ def test_a_deterministic_policy_matches_evaluate_where_ties_depend_on_the_order_
     items = Items.of(free_form(table))
     policy = SoftPolicy(dearest_first_until_two_agree, None, Plurality(items.schema), None)
 
-    @hasty
+    @compiled
     def both(items):
         params = EnvParams.of(items, 0.1)
         return evaluate(policy, items, params, KEY), expected_utility(policy, items, params)
@@ -202,7 +196,7 @@ def test_any_policy_has_gradients_in_prices_and_probabilities_but_none_in_the_co
 
     # Agent 1 is right on the first item; agent 0 is asked on the second, and right 3 times in 4.
     for options, noise in ({}, 1e-6), ({"draws": 4000, "key": KEY}, 0.02):
-        function = hasty(jax.value_and_grad(partial(value, **options), (0, 1)))
+        function = compiled(jax.value_and_grad(partial(value, **options), (0, 1)))
         found, slopes = function(np.array([1.0, 2.0]), np.array([[0.5, 0.5], [0.25, 0.75]]))
         assert found == pytest.approx((1 - 0.5 + 0.75 - 0.25) / 2, abs=noise)
         np.testing.assert_allclose(slopes[0], [-0.125, -0.125], atol=1e-5)
@@ -218,7 +212,7 @@ def test_a_soft_verdict_on_scores_alone_hands_on_each_agent_by_its_chance():
     items = Items.of(table)
     judge = SoloJudge(np.log([1 / 4, 3 / 2]), np.zeros(2), None, items.schema)  # 0.2 and 0.6.
     policy, params = SoftPolicy(ask_all, None, judge), EnvParams(0, 1.0, np.ones(2))
-    value, slopes = hasty(jax.value_and_grad(expected_utility))(policy, items, params)
+    value, slopes = compiled(jax.value_and_grad(expected_utility))(policy, items, params)
     accuracy = table.score.mean((0, 2), float)
     assert value == pytest.approx(accuracy @ [0.25, 0.75], abs=1e-5)
     # The first agent's share is p / (p + q), and a sigmoid's slope is p (1 - p).
@@ -233,7 +227,7 @@ def test_the_gradient_in_a_vote_judges_weights_matches_differences():
     random = np.random.default_rng(1)
     start, way = (jax.tree.map(lambda x: 0.1 * random.normal(size=x.shape), judge) for _ in "ab")
 
-    @hasty
+    @compiled
     @jax.value_and_grad
     def along(distance):
         moved = jax.tree.map(lambda x, dx: x + distance * dx, start, way)

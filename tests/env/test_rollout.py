@@ -2,8 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import compiled
 from flax import struct
-from small_tables import ABSENT, KEY, compiled, items_of
+from small_tables import ABSENT, KEY, items_of
 
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Verdict, evaluate, rollout
 from jaxdeleg.judges import SoloJudge, VoteJudge
@@ -62,6 +63,7 @@ def test_where_nobody_can_be_asked_the_policy_stops_and_does_not_ask_agent_zero(
     assert not episodes.illegal.any()
 
 
+@pytest.mark.usefixtures("optimised")
 def test_every_row_of_a_large_odd_batch_matches_numpy():
     table = synthetic([0.5, 0.6, 0.7, 0.4], [1, 2, 3, 4], items=32_769, classes=3)
     items = Items.of(table)

@@ -1,4 +1,3 @@
-import os
 import re
 import subprocess
 import sys
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from jaxdeleg.sweeps.programs import compiler_options
 from jaxdeleg.tables import synthetic
 from jaxdeleg.tables.splits import split
 
@@ -26,17 +24,14 @@ for script in sys.argv[1:]:
 
 @pytest.fixture(scope="module")
 def printed(tmp_path_factory):
-    """Runs the examples in one process, to share imports and a judge, and compiles in haste."""
+    """Runs the examples in one process, to share imports and a judge."""
     scripts = PLAIN + [
         f"integrations/train_with_{name}.py" for name in LIBRARIES if find_spec(name)
     ]
-    options = {**compiler_options(), "xla_backend_optimization_level": 0}
-    flags = " ".join(f"--{name}={value}".lower() for name, value in options.items())
     folder = tmp_path_factory.mktemp("elsewhere")
     output = subprocess.check_output(
         [sys.executable, "-c", RUNNER, *(EXAMPLES / script for script in scripts)],
         cwd=folder,
-        env={**os.environ, "XLA_FLAGS": flags},
         text=True,
     )
     assert not any(folder.iterdir())

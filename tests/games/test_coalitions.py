@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import linprog
-from solver_probe import Probe, quickly_compiled, random_and_degenerate
+from solver_probe import Probe, random_and_degenerate
 
 from jaxdeleg import games
 from jaxdeleg.errors import InputError
@@ -45,7 +45,7 @@ def veto(members, key=None):
     ],
 )
 def test_shapley_values_by_hand(value, expected):
-    table = quickly_compiled(lambda: games.coalition_values(value, 3))()
+    table = jax.jit(lambda: games.coalition_values(value, 3))()
     assert games.shapley(table).credit == pytest.approx(expected, abs=1e-6)
 
 
@@ -79,7 +79,7 @@ def test_sampled_shapley_has_the_known_standard_error():
     def sample(key):
         return [games.sampled_shapley(veto, 3, key, draws=1000, antithetic=flag) for flag in (0, 1)]
 
-    plain, paired = quickly_compiled(sample)(jax.random.key(0))
+    plain, paired = jax.jit(sample)(jax.random.key(0))
     expected_error = np.sqrt(np.array([2 / 9, 5 / 36, 5 / 36]) / 1000)
     assert plain.standard_error == pytest.approx(expected_error, rel=0.1)
     for found in (plain, paired):
@@ -89,13 +89,11 @@ def test_sampled_shapley_has_the_known_standard_error():
 
 
 def test_proxies_add_up_to_the_total():
-    proxy = quickly_compiled(lambda blend: games.proxy_credit(coverage, 3, blend=blend).credit)
+    proxy = jax.jit(lambda blend: games.proxy_credit(coverage, 3, blend=blend).credit)
     # Alone the agents cover 3, 3 and 2 items. Only the first is ever missed.
     assert proxy(0.0) == pytest.approx([3 / 8, 3 / 8, 2 / 8])
     assert proxy(1.0) == pytest.approx([1, 0, 0])
-    twins = quickly_compiled(lambda table: games.proxy_credit(table, blend=1))(
-        np.array([0, 1, 1, 1])
-    )
+    twins = jax.jit(lambda table: games.proxy_credit(table, blend=1))(np.array([0, 1, 1, 1]))
     assert twins.credit.tolist() == [0.5, 0.5]
 
 
@@ -107,7 +105,7 @@ def test_four_players_have_a_semicore_but_no_core():
     costs = by_size(1, 1, 2, 2.4)
     assert LEAST_CORE.one(costs).excess == pytest.approx(0.2)
     assert SUBSIDY.one(costs).subsidy == pytest.approx(0.4)
-    found = quickly_compiled(functools.partial(games.semicore, kind="cost"))(costs)
+    found = jax.jit(functools.partial(games.semicore, kind="cost"))(costs)
     assert (found.status, *found.shares) == pytest.approx((Status.SOLVED, 0.6, 0.6, 0.6, 0.6))
     excess = games.coalition_excess(costs, found.shares, kind="cost")
     assert excess == pytest.approx(0.6 * MEMBERS.sum(1) - costs, abs=1e-6)
@@ -119,7 +117,7 @@ def test_the_core_of_three_players_is_their_semicore():
     def solve(table):
         return games.core(table), games.semicore(table), games.cost_of_stability(table, semi=True)
 
-    core, semicore, helped = jax.device_get(quickly_compiled(jax.vmap(solve))(tables))
+    core, semicore, helped = jax.device_get(jax.jit(jax.vmap(solve))(tables))
     assert (core.excess[0], helped.subsidy[0]) == pytest.approx((2 / 15, 0.2), abs=1e-6)
     assert core.shares[0] == pytest.approx([-2 / 3] * 3)
     assert set(core.status) == {Status.SOLVED, Status.INFEASIBLE}

@@ -4,11 +4,9 @@ import jax
 import numpy as np
 import pytest
 from pytest import approx
-from solver_probe import quickly_compiled
 
 from jaxdeleg import InputError, games
 
-pytestmark = pytest.mark.usefixtures("unoptimised_jit")
 PRISONERS = games.dilemma("prisoners")
 
 
@@ -39,12 +37,12 @@ def test_grim_trigger_needs_a_threat_patience_and_no_known_end():
     def repeated(discount):
         return games.with_repetition(games.dilemma("trust"), discount=discount, rounds=None)
 
-    hasty, patient = quickly_compiled(jax.vmap(repeated))(np.array([0.62, 0.63]))
+    hasty, patient = jax.jit(jax.vmap(repeated))(np.array([0.62, 0.63]))
     assert (1, 1) not in equilibria(hasty) and (1, 1) in equilibria(patient)
     # Cooperating and then defecting earns 2 + 3 in two rounds, where grim earns 2 + 2.
     grim = games.memory_strategy([1, 0], np.eye(2)[[0, 1, 1, 1]])
     sly = games.memory_strategy([1, 0], [0, 1])
-    play = quickly_compiled(lambda: games.repeated_play(PRISONERS, [sly, grim], rounds=2))
+    play = jax.jit(lambda: games.repeated_play(PRISONERS, [sly, grim], rounds=2))
     assert play().payoffs[0] == approx(2.5)
 
 
@@ -90,7 +88,7 @@ def test_the_proposal_with_most_approvals_wins_and_needs_every_signature():
     ],
 )
 def test_each_mechanism_brings_prisoners_to_cooperate(mechanism, share, terms):
-    found = jax.device_get(quickly_compiled(lambda u: games.cooperation(u, mechanism))(PRISONERS))
+    found = jax.device_get(jax.jit(lambda u: games.cooperation(u, mechanism))(PRISONERS))
     assert found.cooperation == approx(share, abs=1e-3)
     assert found.population.payoffs == approx([1 + share] * 2, abs=1e-3)
     assert terms is None or found.terms.tolist() == terms
@@ -101,7 +99,7 @@ def test_a_contract_that_harms_a_player_is_void():
     # The row player gains nothing by the other's cooperation, and would have to pay for it.
     payoffs = np.array([[[0, 0], [5, 5]], [[0, 1], [0, 1]]])
     solve = functools.partial(games.cooperation, mechanism="contract", proposals=[[2, 0]])
-    found = quickly_compiled(solve)(payoffs)
+    found = jax.jit(solve)(payoffs)
     assert not found.vote.signed and (np.asarray(found.payoffs) == payoffs).all()
 
 
@@ -137,7 +135,7 @@ LEADER, FOLLOWER = np.array([[2.0, 4], [1, 3]]), np.eye(2)
 def test_noticing_an_instinct_gains_nothing_when_the_follower_sees_the_action():
     random = np.random.default_rng(0)
     leaders, followers = np.concatenate([[[LEADER], [FOLLOWER]], random.random((2, 50, 2, 2))], 1)
-    solve = quickly_compiled(jax.vmap(games.causal_layers, (0, 0, None)))
+    solve = jax.jit(jax.vmap(games.causal_layers, (0, 0, None)))
     found = jax.device_get(solve(leaders, followers, np.array([0.5, 0.5])))
     assert (found.values[0].tolist(), found.best[0]) == ([2.5, 3, 3], 1)
     rows = np.take_along_axis(leaders, followers.argmax(2)[..., None], 2)[..., 0]
@@ -150,7 +148,7 @@ def test_an_unseen_instinct_is_a_lottery_and_leading_is_an_advantage():
         layers = games.causal_layers(leader, follower, [0.6, 0.4], sees="rule")
         return layers.values, games.leader_values(follower * LEADER[0], follower * LEADER[0, ::-1])
 
-    layers, values = quickly_compiled(solve)(LEADER, FOLLOWER)
+    layers, values = jax.jit(solve)(LEADER, FOLLOWER)
     assert layers.tolist() == approx([1.6, 3, 3.4])
     assert values.tolist() == [[4, 2], [2, 4]]
 

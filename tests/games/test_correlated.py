@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.optimize import linprog
-from solver_probe import Probe, quickly_compiled, random_and_degenerate
+from solver_probe import Probe, random_and_degenerate
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.games import (
@@ -64,7 +64,7 @@ def test_welfare_matches_highs():
 def test_weighted_coarse_equilibria_of_five_players_match_highs_in_float32():
     games = random_and_degenerate(1, 5, 2, 2, 3, 2, 2, count=32)
     solve = jax.vmap(lambda game: correlated_equilibrium(game, coarse=True, weights=game[0]))
-    found = quickly_compiled(solve)(games)
+    found = jax.jit(solve)(games)
     assert (found.status == Status.SOLVED).all()
     expected = [most(game[0], game, coarse=True) for game in games]
     assert found.payoffs[:, 0] == pytest.approx(expected, abs=1e-4)
@@ -95,7 +95,7 @@ def test_jpsro_reaches_an_equilibrium_of_the_whole_game_on_a_smaller_pool(coarse
     solve = jax.vmap(
         lambda game, limit: jpsro(game, coarse=coarse, select=select, max_rounds=limit)
     )
-    found = jax.device_get(quickly_compiled(solve)(games, rounds))
+    found = jax.device_get(jax.jit(solve)(games, rounds))
     pairs = zip(games, found.joint, strict=True)
     gaps = [(deviations(game, coarse) @ joint.ravel()).max(initial=0) for game, joint in pairs]
     assert found.gap == pytest.approx(gaps, abs=1e-5)
@@ -137,11 +137,11 @@ def test_safe_deviations_match_highs(coarse):
 
 def test_caps_make_chicken_stable_above_the_best_correlated_equilibrium():
     advice, timid = [[0.8, 0.1], [0.1, 0]], [[1, 0], [0, 0]]
-    verify = quickly_compiled(jax.vmap(verify_constrained, (None, 0, 0)))
+    verify = jax.jit(jax.vmap(verify_constrained, (None, 0, 0)))
     found = verify(CHICKEN, np.array([CAPS, CAPS - 1, CAPS]), np.array([advice, advice, timid]))
     assert found.gains == pytest.approx(np.array([[0, 0], [0.6, 0.6], [0.1, 0.1]]), abs=1e-5)
     assert found.status.tolist() == [Status.SOLVED, Status.INFEASIBLE, Status.INFEASIBLE]
-    best = quickly_compiled(constrained_equilibrium)(CHICKEN, CAPS)
+    best = jax.jit(constrained_equilibrium)(CHICKEN, CAPS)
     assert best.status == Status.SOLVED
     assert best.joint == pytest.approx(np.array(advice))
     assert best.payoffs.sum() == pytest.approx(11.4)

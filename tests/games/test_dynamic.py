@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from solver_probe import Probe, quickly_compiled
+from solver_probe import Probe
 
 from jaxdeleg import games
 from jaxdeleg.errors import InputError
@@ -96,7 +96,7 @@ def test_grim_trigger_holds_from_a_discount_of_one_half():
         table = games.repeated_game(DILEMMA, [choices, choices], discount=discount)
         return games.pure_nash(table).is_equilibrium[0, 0]
 
-    assert quickly_compiled(jax.vmap(holds))(np.array([0.49, 0.51])).tolist() == [False, True]
+    assert jax.jit(jax.vmap(holds))(np.array([0.49, 0.51])).tolist() == [False, True]
 
 
 def test_a_memory_too_long_is_refused():
@@ -123,7 +123,7 @@ def duopoly(steps, demand, iterations=2000):
     "steps, cournot, monopoly", [(0, 1 / 9, 0.25), (1, 0.123967, 0.15), (2, 0.124952, 0.13)]
 )
 def test_t_step_bounds_close_in_on_the_stackelberg_profit(steps, cournot, monopoly):
-    found = quickly_compiled(lambda: duopoly(steps, 1.0))()
+    found = jax.jit(lambda: duopoly(steps, 1.0))()
     assert (found.cournot.value, found.monopoly.value) == pytest.approx(
         (cournot, monopoly), abs=2e-6
     )
@@ -133,6 +133,6 @@ def test_t_step_bounds_close_in_on_the_stackelberg_profit(steps, cournot, monopo
 
 def test_t_step_bounds_have_gradients_and_fail_when_cut_short():
     # Profit grows with the square of demand.
-    slope = quickly_compiled(jax.grad(lambda demand: duopoly(1, demand).cournot.value))(1.0)
+    slope = jax.jit(jax.grad(lambda demand: duopoly(1, demand).cournot.value))(1.0)
     assert slope == pytest.approx(2 * 0.123967, abs=1e-5)
-    assert quickly_compiled(lambda: duopoly(1, 1.0, iterations=1))().cournot.status == Status.FAILED
+    assert jax.jit(lambda: duopoly(1, 1.0, iterations=1))().cournot.status == Status.FAILED

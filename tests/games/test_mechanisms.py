@@ -4,6 +4,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from compiling import once
 from pytest import approx
 
 from jaxdeleg import InputError
@@ -11,16 +12,11 @@ from jaxdeleg.games import Status
 from jaxdeleg.games import mechanisms as m
 from jaxdeleg.games.mechanisms.auctions import Sale
 from jaxdeleg.games.mechanisms.economy import earnings
-from jaxdeleg.sweeps.programs import QUICK_COMPILE
-
-UNOPTIMISED = QUICK_COMPILE | {"xla_backend_optimization_level": 0}
 
 
 def each(function, *batches):
-    """Maps a function over examples in one program, which is quick to compile."""
-    options = UNOPTIMISED if jax.default_backend() == "cpu" else None
-    program = jax.jit(jax.vmap(function), compiler_options=options)
-    return jax.device_get(program(*map(np.asarray, batches)))
+    """Maps a function over examples in one program."""
+    return once(jax.vmap(function), *map(np.asarray, batches))
 
 
 def draws(*shape, seed=0):

@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from games.rational_nash import extreme_equilibria, lists_exactly
-from solver_probe import Probe, quickly_compiled
+from solver_probe import Probe
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.games import Status, nash
 
 BATCHED = jax.jit(jax.vmap(nash))
-QUICK = quickly_compiled(jax.vmap(nash))
+QUICK = jax.jit(jax.vmap(nash))
 WITH_GRADIENT = Probe(nash, "row", "col", "payoffs")
 
 
@@ -89,7 +89,7 @@ def test_a_segment_of_equilibria_is_flagged_and_listed_by_its_ends():
 
 def test_duplicate_rows_and_an_all_zero_game_never_give_an_empty_list():
     pennies = np.array([[1, -1], [-1, 1], [-1, 1]])
-    found = quickly_compiled(nash)(pennies, -pennies)
+    found = jax.jit(nash)(pennies, -pennies)
     assert listed(found) == [[0.5, 0, 0.5, 0.5, 0.5], [0.5, 0.5, 0, 0.5, 0.5]]
     assert len(listed(nash([[0, 0], [0, 0]], [[0, 0], [0, 0]]))) == 4
 
@@ -102,7 +102,7 @@ def test_the_default_slots_hold_a_game_with_more_equilibria_than_vertices():
 
 
 def test_a_list_that_does_not_fit_says_so():
-    found = quickly_compiled(functools.partial(nash, max_equilibria=2))(np.eye(2), np.eye(2))
+    found = jax.jit(functools.partial(nash, max_equilibria=2))(np.eye(2), np.eye(2))
     assert (found.count, found.valid.sum(), found.complete) == (3, 2, False)
     assert found.status == Status.FAILED
 
@@ -127,7 +127,7 @@ def test_second_derivatives_of_a_mix():
     def chance(prize):
         return nash(jnp.diag(jnp.array([prize, 1])), [[0, 1], [1, 0]]).col[0, 0]
 
-    assert quickly_compiled(jax.hessian(chance))(3.0) == pytest.approx(2 / 4**3)
+    assert jax.jit(jax.hessian(chance))(3.0) == pytest.approx(2 / 4**3)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, softmax
-from solver_probe import Probe, quickly_compiled, random_and_degenerate
+from solver_probe import Probe, random_and_degenerate
 
 from jaxdeleg.games import (
     Status,
@@ -57,7 +57,7 @@ def test_one_step_towards_an_uneven_mix_fails_and_reports_its_gap():
 
 
 def test_one_step_reports_the_gain_from_deviating_and_succeeds_only_where_there_is_none():
-    one_step = quickly_compiled(jax.vmap(lambda g: risk_averse_equilibrium(g, 0.0, max_steps=1)))
+    one_step = jax.jit(jax.vmap(lambda g: risk_averse_equilibrium(g, 0.0, max_steps=1)))
     found = jax.device_get(one_step(GAMES))
     row, col = found.strategies
     values = np.einsum("gij,gj->gi", GAMES[:, 0], col), np.einsum("gij,gi->gj", GAMES[:, 1], row)

@@ -1,13 +1,5 @@
-import jax
 import numpy as np
 import pytest
-
-from jaxdeleg.sweeps.programs import compiler_options
-
-
-@pytest.fixture(scope="module")
-def compiled(unoptimised):
-    return lambda function: jax.jit(function, compiler_options=compiler_options())
 
 
 @pytest.fixture(scope="session")

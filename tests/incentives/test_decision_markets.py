@@ -1,15 +1,14 @@
 import jax
 import numpy as np
 import pytest
+from compiling import compiled
 
 import jaxdeleg as jd
 from jaxdeleg import incentives
 from jaxdeleg.games import mechanisms
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 
-
-def test_truthful_pay_does_not_depend_on_the_decision_rule(compiled):
+def test_truthful_pay_does_not_depend_on_the_decision_rule():
     def pay(truth, exploration):
         return mechanisms.expected_market_pay([0.5, 0.5], truth, truth, exploration)
 
@@ -18,13 +17,13 @@ def test_truthful_pay_does_not_depend_on_the_decision_rule(compiled):
     assert found.tolist() == pytest.approx([0.212880] * 3 + [0.192745], abs=1e-5)
 
 
-def test_payments_add_up_to_the_last_gain_on_the_prior(compiled):
+def test_payments_add_up_to_the_last_gain_on_the_prior():
     reports = np.array([[0.9, 0.3], [0.1, 0.6], [0.5, 0.2]])
     pay = compiled(lambda: mechanisms.market_payments([0.5, 0.5], reports, [0.75, 0.25], 1, 0))()
     assert pay.tolist() == pytest.approx(4 * np.log([0.7 / 0.5, 0.4 / 0.7, 0.8 / 0.4]), abs=1e-5)
 
 
-def test_only_a_bare_argmax_can_be_manipulated(compiled):
+def test_only_a_bare_argmax_can_be_manipulated():
     def audit(prior, truth, exploration):
         rules = "log", "brier"
         return [mechanisms.market_manipulation(prior, truth, exploration, each) for each in rules]

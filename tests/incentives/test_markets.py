@@ -4,9 +4,10 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from compiling import compiled
 from pytest import approx
 from scipy import stats
-from small_tables import ABSENT, KEY, compiled, items_of, scores_only
+from small_tables import ABSENT, KEY, items_of, scores_only
 
 import jaxdeleg as jd
 from jaxdeleg import incentives
@@ -14,8 +15,6 @@ from jaxdeleg.env import Parts
 from jaxdeleg.games.mechanisms.economy import Population
 from jaxdeleg.incentives import Bidding, Economy, RandomVotes, TableBidding, VoteManipulation
 from jaxdeleg.tables.synthetic import synthetic
-
-pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 @pytest.fixture(scope="module")

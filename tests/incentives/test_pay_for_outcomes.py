@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from compiling import compiled
 from small_tables import ABSENT, items_of
 
 import jaxdeleg as jd
@@ -9,7 +10,6 @@ from jaxdeleg import incentives
 from jaxdeleg.games import contract_response
 from jaxdeleg.games.mechanisms import IncentiveProblem
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 SUCCESS, COSTS = np.array([0.2, 0.5, 0.8]), np.array([0, 0.05, 0.2])
 PROBS = np.c_[1 - SUCCESS, SUCCESS]
 ONE_STEP = IncentiveProblem(
@@ -22,7 +22,7 @@ ONE_STEP = IncentiveProblem(
 )
 
 
-def test_efforts_count_fractions_blanks_and_missing_rows(compiled):
+def test_efforts_count_fractions_blanks_and_missing_rows():
     items = items_of([[0, -1], [1, ABSENT], [0, 1], [2, 2]], [0, 0, 0, 2], [1, 3])
     items = items.replace(score=np.array(items.score) + (np.arange(8) == 5).reshape(4, 2, 1) / 2)
     efforts = compiled(incentives.Efforts.of)(items)
@@ -34,7 +34,7 @@ def test_efforts_count_fractions_blanks_and_missing_rows(compiled):
     assert np.asarray(errors)[0, 2, 0, 0] == pytest.approx(3 / 16)
 
 
-def test_an_indifferent_agent_favours_the_principal(compiled):
+def test_an_indifferent_agent_favours_the_principal():
     respond = compiled(jax.vmap(lambda bonus: contract_response(PROBS, COSTS, [0, 1], [0, bonus])))
     found = respond(np.array([0.16, 1 / 6, 0.5, 0.51]))
     assert found.action.tolist() == [0, 1, 2, 2]
@@ -51,7 +51,7 @@ def test_the_contract_learner_nears_the_optimum(regret_slope):
     assert regret_slope(record) < 0.75
 
 
-def test_the_hypergradient_has_the_calculated_value(compiled):
+def test_the_hypergradient_has_the_calculated_value():
     def measure(bonus):
         return ONE_STEP.policy(bonus).ravel(), *jax.value_and_grad(ONE_STEP.value)(bonus)
 
@@ -60,7 +60,7 @@ def test_the_hypergradient_has_the_calculated_value(compiled):
     assert (value, *slope) == pytest.approx((0.332229, 0.056579), abs=1e-5)
 
 
-def test_trajectories_estimate_the_hypergradient_across_contexts(compiled):
+def test_trajectories_estimate_the_hypergradient_across_contexts():
     random = np.random.default_rng(0)
     transitions = random.dirichlet([0.3, 0.3, 0.3, 0.1], (2, 3, 2))[..., :3]
     rewards, features = random.normal(size=(2, 2, 3, 2)), random.normal(size=(2, 3, 2, 2))

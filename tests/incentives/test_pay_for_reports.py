@@ -3,6 +3,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from compiling import compiled
 from scipy.optimize import linprog
 from small_tables import ABSENT, items_of
 
@@ -12,12 +13,11 @@ from jaxdeleg.games import Status, mechanisms
 from jaxdeleg.games.mechanisms.scoring import RULES
 from jaxdeleg.numerics.enumeration import simplex_grid
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 MATCH = np.eye(2)
 MAPS = list(itertools.product(range(2), repeat=2))
 
 
-def test_the_truth_scores_best_under_each_proper_rule(compiled):
+def test_the_truth_scores_best_under_each_proper_rule():
     beliefs = simplex_grid(3, 12) * 0.97 + 0.01
     scores = compiled(lambda each: [mechanisms.proper_scores(each, rule) for rule in RULES])(
         beliefs
@@ -29,7 +29,7 @@ def test_the_truth_scores_best_under_each_proper_rule(compiled):
 
 
 @pytest.fixture(scope="module")
-def best_rule(compiled):
+def best_rule():
     def solve(probs, costs, cap=1.0, margin=0.0):
         return mechanisms.optimal_scoring_rule(probs, costs, MATCH, cap=cap, margin=margin)
 
@@ -68,7 +68,7 @@ def test_no_effort_and_lie_beats_a_rule_and_none_is_cheaper(best_rule):
 
 
 @pytest.fixture(scope="module")
-def acquire(compiled):
+def acquire():
     def solve(probs, costs):
         best = mechanisms.optimal_acquisition(probs, costs, MATCH)
         return best, mechanisms.deviation_gain(best, probs, 2 * costs)
@@ -114,7 +114,7 @@ def test_no_member_of_a_team_gains_by_shirking_or_lying(acquire, team):
             assert (weights * (lying - honest)).sum() < 1e-5
 
 
-def test_signals_keep_shared_errors_and_skip_items_that_an_agent_lacks(compiled):
+def test_signals_keep_shared_errors_and_skip_items_that_an_agent_lacks():
     items = items_of([[2, 2], [2, 2], [0, -1], [0, ABSENT]], [2, 0, 0, 0], [1, 1])
     probs = compiled(lambda each: incentives.signal_probs(each, np.arange(2), (2,)))(items)
     both = np.array([[1, 0], [0, 0], [0, 0], [1, 1]]) + 1 / 8

@@ -2,7 +2,6 @@ import jax
 import numpy as np
 import pytest
 from pytest import approx
-from solver_probe import quickly_compiled
 
 import jaxdeleg as jd
 from jaxdeleg.incentives import FairLeaders, LeaderLearner, Reputation, Society, TierLearner
@@ -10,7 +9,6 @@ from jaxdeleg.incentives.encounters import Reputations, Seating, draw_lots
 from jaxdeleg.incentives.fair_leaders import FAIRNESS
 from jaxdeleg.tables import synthetic
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 PRISONERS = jd.games.dilemma("prisoners")
 REWARDS = np.array([[0.1, 0.9], [0.6, 0.5]])
 
@@ -51,13 +49,13 @@ def test_greedy_leaders_take_turns_and_the_baselines_ignore_returns():
         return [FairLeaders(values, rule, rounds=4).run(key).learned for rule in rules]
 
     keys = jax.random.split(jax.random.key(0), 200)
-    found = quickly_compiled(jax.vmap(play, (None, 0)))(np.array([[2.0, 1], [1, 2]]), keys)
+    found = jax.jit(jax.vmap(play, (None, 0)))(np.array([[2.0, 1], [1, 2]]), keys)
     greedy, fixed, rotation, drawn = jax.device_get(found)
     assert greedy["leaders"][0].tolist() == rotation["leaders"][0].tolist() == [0, 1, 0, 1]
     assert (greedy["returns"][0].tolist(), fixed["returns"][0].tolist()) == ([6, 6], [8, 4])
     assert drawn["returns"].mean(0) == approx(6, abs=0.2)
     assert drawn["returns"].std(0) == approx(1, abs=0.2)
-    fair = quickly_compiled(lambda returns: [each(returns) for each in FAIRNESS.values()])
+    fair = jax.jit(lambda returns: [each(returns) for each in FAIRNESS.values()])
     assert fair(np.array([8.0, 2])) == approx([2, np.log(16), (2 + 8 / 2) / 1.5])
 
 
@@ -80,7 +78,7 @@ def test_seats_are_uniform_keep_the_choosy_together_and_pay_each_role():
     def draw(key, apart):
         return jax.vmap(meet, (0, None))(draw_lots(key, 3000, 6), apart)
 
-    draw = quickly_compiled(draw)
+    draw = jax.jit(draw)
     partner, role, paid = jax.device_get(draw(jax.random.key(0), np.zeros(6, bool)))
     assert (np.take_along_axis(partner, partner, 1) == np.arange(6)).all()
     assert np.bincount(partner[:, 0]) / 3000 == approx([0] + [0.2] * 5, abs=0.025)
@@ -94,7 +92,7 @@ def test_a_record_forgets_after_its_memory(memory, score):
     def remember(marks):
         return Reputations.blank(1, memory).after(marks).after(2 * marks).after(4 * marks).score
 
-    assert quickly_compiled(remember)(np.ones(1)) == score
+    assert jax.jit(remember)(np.ones(1)) == score
 
 
 def test_reputation_deters_defection_if_the_future_counts():

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import compiled
 from scipy.special import softmax
-from small_tables import ABSENT, KEY, compiled, free_form, items_of, scores_only
+from small_tables import ABSENT, KEY, free_form, items_of, scores_only
 
 from jaxdeleg.env import Items
 from jaxdeleg.judges import Evidence, SoloJudge, VoteJudge

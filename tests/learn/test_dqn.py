@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import compiled
 from optimum import optimal_utility
-from small_tables import KEY, QUICK_DQN, compiled, fit, items_of
+from small_tables import KEY, QUICK_DQN, fit, items_of
 
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Items, mean_utility
@@ -13,6 +14,7 @@ from jaxdeleg.learn import DQN, QLearning
 from jaxdeleg.tables import synthetic
 
 
+@pytest.mark.usefixtures("optimised")
 def test_dqn_reaches_the_true_optimum_at_every_cost_weight():
     skill, prices, weights = [0.6, 0.65, 0.7, 0.9], [1, 1, 2, 10], [0.0, 0.2, 3.0, 9.0]
     result = jd.sweep(
@@ -25,6 +27,7 @@ def test_dqn_reaches_the_true_optimum_at_every_cost_weight():
     assert not result.summary().fallback.any()
 
 
+@pytest.mark.usefixtures("optimised")
 def test_textbook_dqn_learns_from_true_rewards_to_ask_the_one_good_agent():
     items = Items.of(synthetic([0.25, 0.95, 0.25], items=4000))
     policy, metrics, params = fit(DQN.textbook(), items[:3000], items[3000:], 0.2)

@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from small_tables import KEY, compiled
+from compiling import compiled
+from small_tables import KEY
 
 from jaxdeleg.learn import Observation, Outcome, QLearning, QNetwork, train
 from jaxdeleg.learn.qlearning import Dice, Transition, explore, one_action, td_loss

@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from small_tables import ABSENT, KEY, compiled, items_of, plain_solo
+from compiling import compiled
+from small_tables import ABSENT, KEY, items_of, plain_solo
 
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Items, evaluate, rollout
@@ -33,7 +34,6 @@ from jaxdeleg.learn.teams.advantages import (
 from jaxdeleg.learn.teams.decomposition import greedy, next_value, team_value
 from jaxdeleg.tables import synthetic
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 SEEDS = np.arange(6)
 
 

@@ -1,8 +1,9 @@
 import jax
 import numpy as np
 import pytest
+from compiling import compiled
 from scipy.optimize import linprog
-from small_tables import KEY, compiled
+from small_tables import KEY
 
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Items, evaluate
@@ -11,8 +12,6 @@ from jaxdeleg.learn.limited import Model
 from jaxdeleg.learn.reload import extrapolated
 from jaxdeleg.numerics.multipliers import repriced
 from jaxdeleg.tables import synthetic
-
-pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 def test_optimistic_steps_reach_the_saddle_point_that_plain_ones_circle():

@@ -4,7 +4,8 @@ from itertools import product
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from small_tables import KEY, QUICK_DQN, compiled, items_of
+from compiling import compiled
+from small_tables import KEY, QUICK_DQN, items_of
 
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams
@@ -76,6 +77,7 @@ SHORT = {"loop": QLearning(updates=600), "judge_steps": 0, "hidden": (32,), "ope
 @pytest.mark.parametrize(
     "learner", [Distributional(**SHORT), Revalued(**SHORT), Grade(batches=150)]
 )
+@pytest.mark.usefixtures("optimised")
 def test_a_variant_learns_to_ask_the_one_good_agent(learner):
     table = synthetic([0.25, 0.95, 0.25], items=3000)
     result = jd.sweep(table, {"it": learner}, cost_weights=[0.2], seeds=1)

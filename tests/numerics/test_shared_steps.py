@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from quick_jit import once
+from compiling import once
 from scipy.special import logsumexp, softmax
 
 from jaxdeleg.numerics.bandits import Arms

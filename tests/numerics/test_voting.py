@@ -3,11 +3,12 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from compiling import compiled
 from pytest import approx
 from scipy.linalg import expm
 from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
-from small_tables import KEY, compiled
+from small_tables import KEY
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics import peers

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from quick_jit import once, over_seeds
+from compiling import once, over_seeds
 from small_tables import ABSENT, KEY, items_of
 
 import jaxdeleg as jd
@@ -148,7 +148,7 @@ def test_on_a_table_advice_is_bought_and_given_without_a_look_at_test_labels():
     assert not found["asks"][1].any()
 
 
-def test_the_example_shows_that_expecting_obedience_loses(tmp_path, monkeypatch, unoptimised):
+def test_the_example_shows_that_expecting_obedience_loses(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example = runpy.run_path(Path(__file__).parents[2] / "examples" / "advise_a_person.py")
     summary = example["main"](seeds=4, cost_weights=[0.01, 0.15]).summary()

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from quick_jit import once
+from compiling import once
 from scipy import integrate, special, stats
 from small_tables import KEY, items_of
 

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from quick_jit import once, over_seeds
+from compiling import once, over_seeds
 from small_tables import ABSENT, items_of
 
 import jaxdeleg as jd

@@ -4,8 +4,9 @@ from itertools import permutations, product
 import numpy as np
 import pandas as pd
 import pytest
+from compiling import compiled
 from optimum import optimal_utility
-from small_tables import ABSENT, KEY, compiled, fit, free_form, items_of
+from small_tables import ABSENT, KEY, fit, free_form, items_of
 
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Items, evaluate

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import compiled
 from scipy.stats import mannwhitneyu, norm
-from small_tables import KEY, compiled, items_of, plain_solo, play, quick
+from small_tables import KEY, items_of, plain_solo, play, quick
 
 import jaxdeleg as jd
 from jaxdeleg.env import Items

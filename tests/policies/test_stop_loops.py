@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from small_tables import KEY, compiled, fit, items_of, plain_solo, play
+from compiling import compiled
+from small_tables import KEY, fit, items_of, plain_solo, play
 
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Items, evaluate

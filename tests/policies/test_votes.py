@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import compiled
 from pytest import approx
-from small_tables import KEY, compiled, free_form, items_of
+from small_tables import KEY, free_form, items_of
 
 from jaxdeleg import aggregate
 from jaxdeleg.env import EnvParams, Items, evaluate

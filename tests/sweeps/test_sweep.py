@@ -18,8 +18,6 @@ from jaxdeleg.sweeps.registry import DEFAULTS, choose
 from jaxdeleg.tables import synthetic
 from jaxdeleg.tables.arrays import Schema
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 # One shape of table and sweep serves many tests, so that each policy is compiled once.
 LEARNERS = DEFAULTS | {"dqn": QUICK_DQN}
 PRICES = np.array([1, 3, 10])

@@ -1,14 +1,17 @@
-"""Runs a check as one program that compiles as fast as it can."""
+"""Compiles a check as one program, with a sweep's options. Eagerly, each operation compiles."""
 
 import jax
 
 from jaxdeleg.sweeps.programs import compiler_options
 
 
+def compiled(function):
+    return jax.jit(function, compiler_options=compiler_options())
+
+
 def once(function, *args):
     """Returns the result as NumPy arrays."""
-    options = compiler_options() | {"xla_backend_optimization_level": 0}
-    return jax.device_get(jax.jit(function, compiler_options=options)(*args))
+    return jax.device_get(compiled(function)(*args))
 
 
 def over_seeds(function, count):
