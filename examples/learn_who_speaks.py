@@ -34,6 +34,7 @@ def main(seeds=20, updates=300):
     for agent, works, speaks in zip(table.agents, worked, spoke, strict=True):
         print(f"{agent} works on {works:.0%} of the test items, and speaks on {speaks:.0%}")
     draw(result, worked, spoke).savefig("who_speaks.png", dpi=110)
+    return summary
 
 
 @styled()

@@ -15,7 +15,7 @@ def generalised_advantage(
 ) -> Float[Array, "step *batch"]:
     """Returns GAE. Plus the values, it is the TD(lambda) target. The last step ends an episode."""
     following = jnp.concatenate([value[1:], jnp.zeros_like(value[:1])])
-    kept = discount * ~done
+    kept = jnp.where(done, 0, discount)
 
     def back(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         advantage = now[0] + trace * now[1] * later
