@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from games.rational_nash import extreme_equilibria, lists_exactly
+from compiling import fully_optimised
 from solver_probe import Probe
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.games import Status, nash
 
-BATCHED = jax.jit(jax.vmap(nash))
+BATCHED = fully_optimised(jax.vmap(nash))
 QUICK = jax.jit(jax.vmap(nash))
 WITH_GRADIENT = Probe(nash, "row", "col", "payoffs")
 
