@@ -16,7 +16,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdeleg import games
 from jaxdeleg.diagnostics.excerpt import (
     AnswerKey,
-    check_cost_weight,
     first_answers,
     require_answers,
     scored_items,
@@ -24,7 +23,8 @@ from jaxdeleg.diagnostics.excerpt import (
 from jaxdeleg.diagnostics.pool import vote_weights
 from jaxdeleg.env import EnvParams, Items, Policy, evaluate
 from jaxdeleg.games.credit import Members, edge_values
-from jaxdeleg.numerics.arrays import check_choice, matmul
+from jaxdeleg.numerics.arrays import matmul
+from jaxdeleg.numerics.checks import check_choice, check_number
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.tally import ballots
 from jaxdeleg.tables import AnswerTable
@@ -142,7 +142,7 @@ def terms(items: Items, cost_weight: float | EnvParams) -> EnvParams:
     """Returns the given terms, or those of the items at a cost weight."""
     if isinstance(cost_weight, EnvParams):
         return cost_weight
-    check_cost_weight(cost_weight)
+    check_number("cost_weight", cost_weight, 0)
     return _terms_of(items, cost_weight)
 
 

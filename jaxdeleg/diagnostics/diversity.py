@@ -13,7 +13,7 @@ from jaxdeleg.diagnostics.excerpt import (
     require_answers,
     scored_items,
 )
-from jaxdeleg.errors import InputError
+from jaxdeleg.numerics.checks import check_number
 from jaxdeleg.numerics.enumeration import check_size, subset_members
 from jaxdeleg.numerics.portable import AnyArray, entropy, namespace, product, ratio, shares
 from jaxdeleg.tables import AnswerTable
@@ -68,8 +68,7 @@ def rank_teams(
     """
     table = first_answers(scored_items(table, items))
     require_answers(table, "ranking teams")
-    if not 0 <= diversity_weight <= 1:
-        raise InputError(f"diversity_weight must be from 0 to 1, not {diversity_weight}")
+    check_number("diversity_weight", diversity_weight, 0, 1)
     agents = len(table.agents)
     check_size("Ranking all teams", agents, "agents", MOST_TEAM_AGENTS, "Load fewer with agents=.")
     key, names, rows = AnswerKey.of(table), np.array(table.agents, object), []

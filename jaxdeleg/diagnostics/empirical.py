@@ -17,8 +17,7 @@ from jaxdeleg.diagnostics.profiles import Profiles
 from jaxdeleg.diagnostics.sampled import EmpiricalGame, by_player, check_rollouts, estimate
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Policy, Verdict, View, evaluate
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.arrays import check_choice
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.checks import check_choice, check_count, check_number
 from jaxdeleg.numerics.portable import ratio
 from jaxdeleg.numerics.tally import expected_credit
 from jaxdeleg.policies.ranking import shortlist
@@ -101,7 +100,7 @@ def empirical_game(
     layout = Profiles(names, symmetric=all(own is given[0] for own in given))
     check_rollouts(layout, table.family, 1, resamples)
     stake = 1 / layout.players if stake is None else stake
-    check_range("stake", stake, 0)
+    check_number("stake", stake, 0)
 
     distinct = {_identity(choice): choice for own in named for _, choice in own}
     options = np.zeros((layout.players, max(layout.sizes)), int)

@@ -24,12 +24,6 @@ def checked(table: AnswerTable) -> AnswerTable:
     return table
 
 
-def check_cost_weight(cost_weight: float) -> None:
-    """Refuses a cost weight that is negative or not finite."""
-    if not 0 <= cost_weight < np.inf:
-        raise InputError(f"a cost weight must be a finite number, 0 or more, not {cost_weight}")
-
-
 def scored_items(table: AnswerTable, most: int, seed: int = 0) -> AnswerTable:
     """Returns the items that have a label or scores, or a random `most` of them."""
     if most < 1:

@@ -19,11 +19,11 @@ from jaxdeleg.diagnostics.excerpt import (
     TOLERANCE,
     AnswerKey,
     add_up,
-    check_cost_weight,
     checked,
     first_answers,
     scored_items,
 )
+from jaxdeleg.numerics.checks import check_number
 from jaxdeleg.numerics.portable import ratio
 from jaxdeleg.numerics.tally import effective_size, log_odds_weight, smoothed_accuracy
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
@@ -107,7 +107,7 @@ def diagnose(table: AnswerTable, cost_weight: float = 0.02, *, seed: int = 0) ->
         cost_weight: What one call to the dearest agent is worth in accuracy.
         seed: Chooses the items of a large table, and the folds.
     """
-    check_cost_weight(cost_weight)
+    check_number("cost_weight", cost_weight, 0)
     table, notes = _excerpt(table, seed)
     score, present = table.score[..., 0].astype(float), table.available[..., 0]
     rows, size = present.sum(0), float(present.sum(1).mean())

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxdeleg.diagnostics.excerpt import MOST_CELLS, checked, first_answers, scored_items
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.arrays import check_choice
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.peers import peer_merit
 from jaxdeleg.numerics.tally import expected_credit

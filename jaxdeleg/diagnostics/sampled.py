@@ -19,7 +19,7 @@ from jaxdeleg.diagnostics.profiles import MOST_NUMBERS, MOST_PLAYERS, Profiles
 from jaxdeleg.env import Items
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.population import Population, Schelling
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.checks import check_count, check_number, check_range
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.wording import listed, quoted
@@ -92,7 +92,7 @@ class EmpiricalGame:
 
     def population(self, *, rate: float = 0.1, steps: int = 1000) -> Population:
         """Returns `games.evolve` of the payoffs, with one population if the game is symmetric."""
-        check_range("rate", rate, 0)
+        check_number("rate", rate, 0)
         shared = self._layout.symmetric
         return jax.device_get(games.evolve(self.payoffs, rate=rate, steps=steps, shared=shared))
 

@@ -20,6 +20,7 @@ from jaxdeleg.env.soft import SoftPolicy
 from jaxdeleg.env.types import EnvParams
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.arrays import check_shape
+from jaxdeleg.numerics.checks import check_count
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.table import NO_ANSWER
@@ -65,7 +66,7 @@ def expected_utility(
     if not (isinstance(items, Items) and items.answer.ndim == 3 and len(items)):
         raise InputError("items must be a batch of one or more, as from jaxdeleg.env.Items.of")
     if isinstance(policy, SoftPolicy) and policy.max_asks is not None:
-        _check_count("max_asks", policy.max_asks)
+        check_count("max_asks", policy.max_asks)
     chances = {
         agent: _checked_chances(agent, each, items) for agent, each in (probabilities or {}).items()
     }
@@ -79,7 +80,7 @@ def expected_utility(
         raise InputError("give both draws and key for an estimate, or neither for the exact value")
     if draws is None:
         return _exact(policy, items, params, chances, _checked_states(policy, items, len(chances)))
-    _check_count("draws", draws)
+    check_count("draws", draws)
     return _estimate(policy, items, params, chances, key, draws)
 
 
@@ -150,11 +151,6 @@ def _answered(
         if item.confidence is not None:
             item = item.replace(confidence=jnp.where(cells, chance, item.confidence))
     return item, chance
-
-
-def _check_count(name: str, value: object) -> None:
-    if not (isinstance(value, Integral) and int(value) >= 1):
-        raise InputError(f"{name} must be a whole number, 1 or more, not {value!r}")
 
 
 def _checked_chances(agent: int, given: ArrayLike, items: Items) -> Array:

@@ -22,13 +22,13 @@ from jaxdeleg.games.normal_form import Payoffs, action_counts, expected_payoffs,
 from jaxdeleg.games.population import Population, evolve
 from jaxdeleg.numerics.arrays import (
     Numbers,
-    check_choice,
     check_shape,
     first_best,
     gap_tolerance,
     solver,
     tie_tolerance,
 )
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
 
 CONTRACT_LEVELS = 5

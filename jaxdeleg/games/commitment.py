@@ -9,7 +9,6 @@ from jaxdeleg.numerics.arrays import (
     Numbers,
     all_finite,
     binary_scale,
-    check_choice,
     check_shape,
     favoured_best,
     first_best,
@@ -19,6 +18,7 @@ from jaxdeleg.numerics.arrays import (
     solver,
     tie_tolerance,
 )
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.lp import LinearOptimum, check_program_size, linear_program
 from jaxdeleg.numerics.status import Status, status_of
 

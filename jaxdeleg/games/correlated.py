@@ -19,14 +19,8 @@ from jaxdeleg.games.normal_form import (
     payoffs_under,
     spreads,
 )
-from jaxdeleg.numerics.arrays import (
-    Numbers,
-    check_choice,
-    gap_tolerance,
-    matmul,
-    normalised,
-    solver,
-)
+from jaxdeleg.numerics.arrays import Numbers, gap_tolerance, matmul, normalised, solver
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.lp import check_program_size, linear_program
 from jaxdeleg.numerics.qp import quadratic_program
 from jaxdeleg.numerics.status import Status, status_of

@@ -13,7 +13,8 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.games.normal_form import Payoffs, action_counts, regrets
 from jaxdeleg.games.repeated import MemoryStrategy, repeated_game
 from jaxdeleg.games.sequential import MAX_PAYOFFS, public_goods_game
-from jaxdeleg.numerics.arrays import Numbers, check_choice, check_shape, solver
+from jaxdeleg.numerics.arrays import Numbers, check_shape, solver
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
 
 SCRIPTS = ("cooperate", "grim", "tit-for-tat", "defect")

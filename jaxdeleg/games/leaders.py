@@ -7,15 +7,8 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from jaxdeleg.games.commitment import stackelberg
-from jaxdeleg.numerics.arrays import (
-    Numbers,
-    check_choice,
-    check_shape,
-    first_best,
-    matmul,
-    solver,
-    tie_tolerance,
-)
+from jaxdeleg.numerics.arrays import Numbers, check_shape, first_best, matmul, solver, tie_tolerance
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
 
 MAX_MAPS = 6**6

@@ -10,12 +10,12 @@ from jaxdeleg.games.normal_form import Payoffs, spreads
 from jaxdeleg.numerics.arrays import (
     Numbers,
     all_finite,
-    check_choice,
     check_shape,
     near_best,
     solver,
     tie_tolerance,
 )
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.status import status_of
 

@@ -18,13 +18,13 @@ from jaxdeleg.numerics.arrays import (
     Numbers,
     all_finite,
     binary_scale,
-    check_choice,
     check_shape,
     gap_tolerance,
     matmul,
     solver,
     tie_tolerance,
 )
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size, subset_members
 from jaxdeleg.numerics.lp import linear_program
 from jaxdeleg.numerics.status import Status, status_of

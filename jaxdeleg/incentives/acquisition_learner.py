@@ -13,7 +13,7 @@ from jaxdeleg.games.mechanisms.acquisition import Acquisition, check_acquisition
 from jaxdeleg.incentives.signals import check_positions, positions_in, signal_probs
 from jaxdeleg.numerics.arrays import drawn, gap_tolerance, matmul
 from jaxdeleg.numerics.bandits import confidence_radius
-from jaxdeleg.numerics.checks import check_chances, check_count, check_range
+from jaxdeleg.numerics.checks import check_chances, check_count, check_number, check_range
 
 
 class _Settings(struct.PyTreeNode, kw_only=True):
@@ -22,8 +22,8 @@ class _Settings(struct.PyTreeNode, kw_only=True):
     rounds: int = struct.field(pytree_node=False, default=100_000)
 
     def _check(self) -> None:
-        check_range("cap", self.cap, 0, strict=True)
-        check_range("margin", self.margin, 0)
+        check_number("cap", self.cap, 0, strict=True)
+        check_number("margin", self.margin, 0)
         check_count("rounds", self.rounds)
 
     def _play(self, probs: Array, costs: Array, utility: Array, key: PRNGKeyArray) -> Record:

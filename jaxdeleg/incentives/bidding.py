@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdeleg.env import Items, Need, Parts, Record
 from jaxdeleg.games.mechanisms import budget_misreport, paced_bidding
 from jaxdeleg.numerics.arrays import check_shape
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.checks import check_count, check_number, check_range
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.portable import ratio
 
@@ -35,9 +35,10 @@ class _Clients(struct.PyTreeNode):
     rounds: int = struct.field(pytree_node=False, default=2000, kw_only=True)
 
     def check(self) -> None:
-        for name in "budgets", "step", "cap", "factors":
-            if name == "budgets" or getattr(self, name) is not None:
-                check_range(name, getattr(self, name), 0)
+        check_range("budgets", self.budgets, 0)
+        for name, check in ("step", check_number), ("cap", check_number), ("factors", check_range):
+            if getattr(self, name) is not None:
+                check(name, getattr(self, name), 0)
         check_shape("budgets", jnp.asarray(self.budgets), clients=None)
         check_count("the number of clients", len(self.budgets), most=MAX_CLIENTS)
         check_count("rounds", self.rounds)
@@ -81,8 +82,7 @@ class Bidding(_Clients):
     def check(self) -> None:
         super().check()
         check_range("top_values", self.top_values, 0)
-        check_range("top_outside", self.top_outside, 0)
-        check_shape("top_outside", jnp.asarray(self.top_outside))
+        check_number("top_outside", self.top_outside, 0)
         if jnp.asarray(self.top_values).ndim:
             check_shape("top_values", jnp.asarray(self.top_values), clients=len(self.budgets))
 

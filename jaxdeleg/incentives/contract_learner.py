@@ -12,7 +12,7 @@ from jaxdeleg.incentives.efforts import OUTCOMES, Efforts
 from jaxdeleg.incentives.provider import cheapest_in_turn
 from jaxdeleg.numerics.arrays import check_shape, drawn, matmul
 from jaxdeleg.numerics.bandits import Arms
-from jaxdeleg.numerics.checks import check_chances, check_count, check_range
+from jaxdeleg.numerics.checks import check_chances, check_count, check_number, check_range
 
 
 class _Settings(struct.PyTreeNode, kw_only=True):
@@ -24,7 +24,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
         if self.contracts is not None:
             check_shape("contracts", self.contracts, contracts=None, outcomes=outcomes)
             check_range("contracts", self.contracts, 0)
-        check_range("exploration", self.exploration, 0)
+        check_number("exploration", self.exploration, 0)
         check_count("rounds", self.rounds)
 
     def _play(self, probs: Array, costs: Array, values: Array, key: PRNGKeyArray) -> Record:

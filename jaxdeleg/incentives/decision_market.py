@@ -12,8 +12,8 @@ from jaxdeleg.games.mechanisms.decision_market import LEAST_CHANCE, success_scor
 from jaxdeleg.games.mechanisms.scoring import RULES
 from jaxdeleg.judges import Evidence
 from jaxdeleg.judges.confidence import ConfidenceScale
-from jaxdeleg.numerics.arrays import check_choice, check_shape, drawn
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.arrays import check_shape, drawn
+from jaxdeleg.numerics.checks import check_choice, check_count, check_number, check_range
 from jaxdeleg.numerics.enumeration import check_size
 
 MAX_DRAWS = 20_000_000
@@ -28,9 +28,9 @@ class _Settings(struct.PyTreeNode, kw_only=True):
     rounds: int = struct.field(pytree_node=False, default=20_000)
 
     def _check(self) -> None:
-        check_range("exploration", self.exploration, 0)
-        check_range("noise", self.noise, 0, strict=True)
-        check_range("learning_rate", self.learning_rate, 0, strict=True)
+        check_number("exploration", self.exploration, 0)
+        check_number("noise", self.noise, 0, strict=True)
+        check_number("learning_rate", self.learning_rate, 0, strict=True)
         check_choice("rule", self.rule, *RULES)
         check_count("rounds", self.rounds)
 

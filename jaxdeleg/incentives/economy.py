@@ -24,8 +24,7 @@ from jaxdeleg.env import (
 )
 from jaxdeleg.games.mechanisms.economy import UNANSWERED, Population, earnings
 from jaxdeleg.judges import ANY_AGENT, Evidence, SoloJudge
-from jaxdeleg.numerics.arrays import check_choice
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.checks import check_choice, check_count, check_number, check_range
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.policies.ranking import solo_utility
 
@@ -142,9 +141,9 @@ class Economy:
         check_size("The history", entries, "entries", MAX_HISTORY, "Use fewer episodes or slots.")
         check_count("snapshots", self.snapshots, most=self.episodes)
         for name in "wealth", "rent", "increment", "stake", "imitation", "variation":
-            check_range(name, getattr(self, name), 0)
+            check_number(name, getattr(self, name), 0)
         if self.base_bid is not None:
-            check_range("base_bid", self.base_bid, 0)
+            check_number("base_bid", self.base_bid, 0)
         check_range("imitation + variation", self.imitation + self.variation, most=1)
 
     def fit(

@@ -10,10 +10,11 @@ from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdeleg.env import Record
+from jaxdeleg.learn.loop_checks import check_loop
 from jaxdeleg.learn.network import QNetwork
 from jaxdeleg.learn.qlearning import Observation, Outcome, QLearning, train
-from jaxdeleg.numerics.arrays import check_choice, check_shape
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.arrays import check_shape
+from jaxdeleg.numerics.checks import check_choice, check_count, check_number, check_range
 
 Returns = Float[Array, "*batch player"]
 State = tuple[Returns, Int[Array, ""]]
@@ -63,12 +64,12 @@ class FairLeaders(struct.PyTreeNode):
         check_choice("rule", self.rule, *RULES)
         check_choice("fairness", self.fairness, *FAIRNESS)
         check_range("values", self.values)
-        check_shape("values", jnp.asarray(self.values), leaders=None, players=None)
+        check_shape("values", self.values, leaders=None, players=None)
         if self.fairness == "nash":
             check_range("values under Nash fairness", self.values, 0, strict=True)
-        check_range("noise", self.noise, 0, 0.99)
+        check_number("noise", self.noise, 0, 0.99)
         check_count("rounds", self.rounds)
-        check_count("loop.updates", self.loop.updates)
+        check_loop(self.loop)
 
     def run(self, key: PRNGKeyArray) -> Record:
         rule_key, play_key = jax.random.split(key)

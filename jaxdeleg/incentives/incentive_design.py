@@ -10,7 +10,7 @@ from jaxdeleg.env import Items, Parts, Record
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.mechanisms import IncentiveProblem
 from jaxdeleg.incentives.efforts import Efforts
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.checks import check_count, check_number
 
 
 class _Settings(struct.PyTreeNode, kw_only=True):
@@ -21,9 +21,9 @@ class _Settings(struct.PyTreeNode, kw_only=True):
     updates: int = struct.field(pytree_node=False, default=300)
 
     def _check(self) -> None:
-        check_range("cap", self.cap, 0, strict=True)
-        check_range("start", self.start, 0, self.cap)
-        check_range("learning_rate", self.learning_rate, 0, strict=True)
+        check_number("cap", self.cap, 0, strict=True)
+        check_number("start", self.start, 0, self.cap)
+        check_number("learning_rate", self.learning_rate, 0, strict=True)
         check_count("samples", 1 if self.samples is None else self.samples, 1, 10_000)
         check_count("updates", self.updates)
 
@@ -85,7 +85,7 @@ class TableIncentiveDesign(_Settings):
     needs = ()
 
     def check(self) -> None:
-        check_range("temperature", self.temperature, 0, strict=True)
+        check_number("temperature", self.temperature, 0, strict=True)
         self._check()
 
     def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxdeleg.env import Need, Parts, Record
 from jaxdeleg.numerics.arrays import check_shape, near_best
 from jaxdeleg.numerics.bandits import Arms, confidence_radius
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.checks import check_count, check_number, check_range
 
 MAX_CANDIDATES = 1024
 
@@ -32,13 +32,12 @@ class LeaderLearner(struct.PyTreeNode):
 
     def check(self) -> None:
         check_range("rewards", self.rewards, 0, 1)
-        check_shape("rewards", jnp.asarray(self.rewards), rows=None, columns=None)
+        check_shape("rewards", self.rewards, rows=None, columns=None)
         if self.candidates is not None:
             rows, columns = self.rewards.shape
             check_range("candidates", self.candidates, 0, 1)
-            tables = jnp.asarray(self.candidates)
-            check_shape("candidates", tables, candidates=None, rows=rows, columns=columns)
-        check_range("exploration", self.exploration, 0)
+            check_shape("candidates", self.candidates, candidates=None, rows=rows, columns=columns)
+        check_number("exploration", self.exploration, 0)
         check_count("rounds", self.rounds)
 
     def run(self, key: PRNGKeyArray) -> Record:
@@ -92,7 +91,7 @@ class TierLearner(struct.PyTreeNode):
     needs: ClassVar[tuple[Need, ...]] = ()
 
     def check(self) -> None:
-        check_range("exploration", self.exploration, 0)
+        check_number("exploration", self.exploration, 0)
         check_count("tiers", self.tiers)
         check_count("candidates", self.candidates, 0, MAX_CANDIDATES)
         check_count("rounds", self.rounds)

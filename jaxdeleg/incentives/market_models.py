@@ -32,7 +32,7 @@ def selection_rates(table: AnswerTable, attention: ArrayLike) -> Float[np.ndarra
         attention: The chance that each slot is looked at.
     """
     check_range("attention", attention, 0, 1)
-    check_shape("attention", np.asarray(attention), slots=None)  # type: ignore[arg-type]
+    check_shape("attention", np.asarray(attention), slots=None)
     if not table.scored.any():
         raise InputError(f"{table.name}: selection rates need labels or scores, and it has none")
     samples = table.available[table.scored].sum(2)

@@ -12,7 +12,7 @@ from jaxdeleg.games import Status, cheapest_incentive
 from jaxdeleg.games.contracts import Incentive
 from jaxdeleg.incentives.efforts import Efforts
 from jaxdeleg.numerics.arrays import first_best, gap_tolerance, matmul, tie_tolerance
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.checks import check_count, check_number
 
 MARGIN = 3.0
 """Test items are a quarter of the rest, so a tight rule then holds on about nine splits in ten."""
@@ -62,8 +62,8 @@ class ProviderContract(struct.PyTreeNode):
 
     def check(self) -> None:
         check_count("agent", self.agent or 0, 0)
-        check_range("value", 1 if self.value is None else self.value, 0, strict=True)
-        check_range("margin", self.margin, 0)
+        check_number("value", 1 if self.value is None else self.value, 0, strict=True)
+        check_number("margin", self.margin, 0)
 
     def fit(self, efforts: Efforts, agents: int) -> Offer:
         """Returns the rule for the wanted option, of which the first `agents` are agents."""

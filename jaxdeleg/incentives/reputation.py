@@ -11,7 +11,7 @@ from jaxdeleg.env import Record
 from jaxdeleg.games.population import reweighted
 from jaxdeleg.incentives.encounters import Reputations, Seating, check_population, draw_lots
 from jaxdeleg.numerics.arrays import check_shape, matmul
-from jaxdeleg.numerics.checks import check_chances, check_count, check_range
+from jaxdeleg.numerics.checks import check_chances, check_count, check_number
 from jaxdeleg.numerics.enumeration import check_size
 
 SCRIPTS = ("cooperate", "discriminate", "defect")
@@ -54,8 +54,8 @@ class Reputation(struct.PyTreeNode):
     def check(self) -> None:
         check_population(self.payoffs, self.members, self.memory, groups=2)
         check_count("members", self.members, len(SCRIPTS))
-        check_range("discount", self.discount, 0, 1)
-        check_range("rate", self.rate, 0)
+        check_number("discount", self.discount, 0, 1)
+        check_number("rate", self.rate, 0)
         check_chances("start", self.start)
         check_shape("start", jnp.asarray(self.start), scripts=len(SCRIPTS))
         check_count("rounds", self.rounds, 1, 1000)

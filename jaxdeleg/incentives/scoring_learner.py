@@ -17,7 +17,7 @@ from jaxdeleg.games.mechanisms.scoring import cheapest_rule
 from jaxdeleg.incentives.signals import check_positions, positions_in, signal_probs
 from jaxdeleg.numerics.arrays import check_shape, drawn, favoured_best, tie_tolerance
 from jaxdeleg.numerics.bandits import confidence_radius
-from jaxdeleg.numerics.checks import check_chances, check_count, check_range
+from jaxdeleg.numerics.checks import check_chances, check_count, check_number, check_range
 
 SEARCH_ROUNDS = 8
 """A period opens with these rounds, in which a refused rule is bisected towards the safe one."""
@@ -57,9 +57,9 @@ class _Settings(struct.PyTreeNode, kw_only=True):
     periods: int = struct.field(pytree_node=False, default=50)
 
     def _check(self) -> None:
-        check_range("cap", self.cap, 0, strict=True)
-        check_range("mixing", self.mixing, 0, strict=True)
-        check_range("exploration", self.exploration, 0)
+        check_number("cap", self.cap, 0, strict=True)
+        check_number("mixing", self.mixing, 0, strict=True)
+        check_number("exploration", self.exploration, 0)
         check_count("period", self.period, SEARCH_ROUNDS + 1)
         check_count("periods", self.periods, 1, 10_000)
         check_count("period * periods", self.period * self.periods)

@@ -11,7 +11,7 @@ from jaxdeleg.env import Record
 from jaxdeleg.errors import InputError
 from jaxdeleg.incentives.encounters import Reputations, Seating, check_population, draw_lots
 from jaxdeleg.numerics.arrays import check_shape
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.checks import check_count, check_number, check_range
 from jaxdeleg.numerics.enumeration import check_size
 
 MAX_MOVES = 2_000_000
@@ -93,9 +93,9 @@ class Society(struct.PyTreeNode):
         if self.partner_choice and not self.reputation:
             raise InputError("partner_choice needs reputation, as partners are chosen by it.")
         for name in ("fine", "cost", "reward"):
-            check_range(name, getattr(self, name), 0)
+            check_number(name, getattr(self, name), 0)
         for name in ("learning_rate", "discount", "exploration"):
-            check_range(name, getattr(self, name), 0, 1)
+            check_number(name, getattr(self, name), 0, 1)
         check_range("marks", self.marks)
         check_shape("marks", jnp.asarray(self.marks), marks=4)
         check_count("rounds", self.rounds)

@@ -12,8 +12,7 @@ from jaxdeleg.env import Items, Need, Parts, Record, map_items
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.mechanisms import elect, manipulate, votes_needed
 from jaxdeleg.games.mechanisms.elections import RULES
-from jaxdeleg.numerics.arrays import check_choice
-from jaxdeleg.numerics.checks import check_count
+from jaxdeleg.numerics.checks import check_choice, check_count
 from jaxdeleg.numerics.portable import ratio
 from jaxdeleg.numerics.tally import ballots
 

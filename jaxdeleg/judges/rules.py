@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxdeleg.judges.evidence import Belief, Evidence
 from jaxdeleg.judges.record import Record
 from jaxdeleg.judges.tally import conclude, sample_worth, weighted_vote
-from jaxdeleg.numerics.arrays import check_choice, select
+from jaxdeleg.numerics.arrays import select
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.peers import consensus_weights, peerrank_weights
 from jaxdeleg.numerics.portable import ratio, shares, softmax
 from jaxdeleg.numerics.reliability import Confusions, dawid_skene, one_coin, open_softmax

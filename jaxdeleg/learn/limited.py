@@ -13,7 +13,7 @@ from jaxdeleg.judges import Evidence, SoloJudge
 from jaxdeleg.learn.qlearning import masked
 from jaxdeleg.learn.reload import reload
 from jaxdeleg.numerics.arrays import matmul
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.checks import check_count, check_number
 from jaxdeleg.policies.ranking import solo_utility
 from jaxdeleg.policies.shortlisted import OnShortlist, Shortlisted
 
@@ -166,13 +166,13 @@ class Reload(OnShortlist):
     needs: ClassVar[tuple[Need, ...]] = ("dense",)
 
     def __post_init__(self) -> None:
-        check_range("limit", self.limit or 0, 0)
+        check_number("limit", self.limit or 0, 0)
         check_count("levels", self.levels, most=100)
         check_count("max_samples", self.max_samples, most=1)
         for name in ("updates", "max_agents"):
             check_count(name, getattr(self, name))
         for name in ("policy_step", "multiplier_step", "optimism"):
-            check_range(name, getattr(self, name), 0)
+            check_number(name, getattr(self, name), 0)
 
     def fit(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray

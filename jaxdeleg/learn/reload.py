@@ -11,7 +11,13 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxdeleg.env import Record
 from jaxdeleg.numerics.arrays import check_shape
-from jaxdeleg.numerics.checks import check_chances, check_count, check_range
+from jaxdeleg.numerics.checks import (
+    check_chances,
+    check_count,
+    check_number,
+    check_range,
+    check_transitions,
+)
 from jaxdeleg.numerics.mdp import value_iteration
 from jaxdeleg.numerics.multipliers import repriced
 
@@ -105,13 +111,12 @@ class ConstrainedLearner(struct.PyTreeNode):
         check_shape("limits", self.limits, limits=len(self.costs))
         check_shape("start", self.start, states=states)
         check_chances("start", self.start)
-        check_range("transitions", self.transitions, 0, 1)
-        check_range("a row's sum of transitions", self.transitions.sum(-1), most=1 + 1e-4)
+        check_transitions(self.transitions)
         for name in ("rewards", "costs", "limits"):
             check_range(name, getattr(self, name))
         for name in ("policy_step", "multiplier_step", "optimism"):
-            check_range(name, getattr(self, name), 0)
-        check_range("discount", self.discount, 0, 1)
+            check_number(name, getattr(self, name), 0)
+        check_number("discount", self.discount, 0, 1)
         check_count("horizon", self.horizon)
         check_count("rounds", self.rounds)
 

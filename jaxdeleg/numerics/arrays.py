@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxdeleg.errors import InputError
 
@@ -69,8 +69,10 @@ def _stack(name: str, nested: Any) -> Any:
         raise InputError(f"{name} must be a rectangular array of numbers.") from None
 
 
-def check_shape(name: str, array: Array, **axes: int | None) -> None:
+def check_shape(name: str, array: Any, **axes: int | None) -> None:
     """Raises `InputError` unless the array has these axes. `None` allows any length but 0."""
+    if not hasattr(array, "shape"):
+        raise InputError(f"{name} must be an array or nested lists, not a {type(array).__name__}.")
     fits = array.ndim == len(axes) and all(
         found > 0 if wanted is None else found == wanted
         for found, wanted in zip(array.shape, axes.values(), strict=True)
@@ -81,15 +83,20 @@ def check_shape(name: str, array: Array, **axes: int | None) -> None:
         raise InputError(f"{name} must have shape [{wanted}], not {list(array.shape)}.{hint}")
 
 
-def check_choice(name: str, value: str, *choices: str) -> None:
-    """Raises `InputError` unless the value is one of the choices."""
-    if value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
-
-
 def all_finite(*arrays: Array) -> Bool[Array, ""]:
     """Returns whether the arrays hold no NaN and no infinity."""
     return jnp.isfinite(jnp.concatenate([array.ravel() for array in arrays])).all()
+
+
+def is_share(values: ArrayLike) -> Bool[Array, ""]:
+    """Returns whether all values, which may be traced, lie from 0 to 1."""
+    return jnp.all(jnp.greater_equal(values, 0) & jnp.less_equal(values, 1))
+
+
+def are_chances(values: Float[Array, "*batch option"], may_end: bool = False) -> Bool[Array, ""]:
+    """Returns whether each row is a distribution or, if it `may_end`, part of one."""
+    excess = values.sum(-1) - 1
+    return (values >= 0).all() & ((excess if may_end else jnp.abs(excess)) <= 1e-4).all()
 
 
 def tie_tolerance(like: Array) -> float:

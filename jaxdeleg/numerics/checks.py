@@ -1,4 +1,4 @@
-"""Checks of values that are not traced. Each raises an `InputError` that names the argument."""
+"""Checks of settings, without JAX. Each raises an `InputError` that names the argument."""
 
 from numbers import Integral
 from typing import Any
@@ -26,6 +26,21 @@ def check_range(
         raise InputError(f"{name} must be {wanted}, not {numbers[~fits].flat[0]:g}.")
 
 
+def check_scalars(**values: Any) -> None:
+    """Requires that none of the named values, which may be traced, is an array."""
+    for name, value in values.items():
+        if isinstance(value, list | tuple) or np.ndim(value):
+            raise InputError(f"{name} must be one number, not an array.")
+
+
+def check_number(
+    name: str, value: Any, least: float = -np.inf, most: float = np.inf, *, strict: bool = False
+) -> None:
+    """Requires one number, in a range as for `check_range`."""
+    check_scalars(**{name: value})
+    check_range(name, value, least, most, strict=strict)
+
+
 def check_chances(name: str, values: Any, axis: int | tuple[int, ...] = -1) -> None:
     """Requires probabilities that add up to 1 along an axis."""
     check_range(name, values, 0, 1 + 1e-4)
@@ -34,7 +49,19 @@ def check_chances(name: str, values: Any, axis: int | tuple[int, ...] = -1) -> N
         raise InputError(f"{name} must add up to 1, not {np.asarray(totals)[wrong].flat[0]:g}.")
 
 
+def check_transitions(transitions: Any) -> None:
+    """Requires rows of chances. What a row lacks of 1 is the chance that an episode ends."""
+    check_range("transitions", transitions, 0)
+    check_range("the sum of a row of transitions", transitions.sum(-1).round(4), most=1)
+
+
 def check_count(name: str, value: Any, least: int = 1, most: int = MAX_ROUNDS) -> None:
     """Requires a whole number from `least` to `most`."""
     if not (isinstance(value, Integral) and least <= int(value) <= most):
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+
+
+def check_choice(name: str, value: str, *choices: str) -> None:
+    """Raises `InputError` unless the value is one of the choices."""
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.portable import AnyArray, namespace, product, ratio, safe_log
 
 TIES = ("lowest", "first", "random", "abstain")
@@ -55,8 +56,7 @@ def decide(
         heard: The answers in the order in which they came.
         key: A JAX key or a NumPy `Generator`, for random ties.
     """
-    if ties not in TIES:
-        raise InputError(f"ties must be one of {', '.join(TIES)}, not {ties!r}")
+    check_choice("ties", ties, *TIES)
     if (ties == "first" and heard is None) or (ties == "random" and key is None):
         raise InputError(f"ties={ties!r} needs {'heard' if ties == 'first' else 'key'}")
     tied = leaders(score, possible, tolerance)

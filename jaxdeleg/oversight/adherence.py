@@ -11,10 +11,17 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxdeleg.learn import Observation, Outcome, Task
-from jaxdeleg.numerics.arrays import Numbers, all_finite, check_shape, gap_tolerance, solver
-from jaxdeleg.numerics.checks import check_count
+from jaxdeleg.numerics.arrays import (
+    Numbers,
+    all_finite,
+    are_chances,
+    check_shape,
+    gap_tolerance,
+    is_share,
+    solver,
+)
+from jaxdeleg.numerics.checks import check_count, check_scalars
 from jaxdeleg.numerics.status import status_of
-from jaxdeleg.oversight.checks import are_chances, check_scalars, is_share
 from jaxdeleg.oversight.draws import draw, luck_and_key
 from jaxdeleg.oversight.process import MAX_STEPS, Process
 

@@ -9,13 +9,20 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdeleg.env import Record
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import QLearning, train
+from jaxdeleg.learn.loop_checks import check_loop
+from jaxdeleg.numerics.arrays import check_shape
 from jaxdeleg.numerics.bandits import Arms
-from jaxdeleg.numerics.checks import MAX_ROUNDS, check_chances, check_count, check_range
+from jaxdeleg.numerics.checks import (
+    MAX_ROUNDS,
+    check_chances,
+    check_count,
+    check_number,
+    check_range,
+)
 from jaxdeleg.oversight.adherence import AdvisedTask, advised_choices, advised_process, speaks
-from jaxdeleg.oversight.checks import check_array, check_number
 from jaxdeleg.oversight.draws import draw
 from jaxdeleg.oversight.process import Place, Process, check_process
-from jaxdeleg.oversight.tabular import TABULAR, check_loop, graded, lookup, loop_for
+from jaxdeleg.oversight.tabular import TABULAR, graded, lookup, loop_for
 
 
 class _Adviser(struct.PyTreeNode):
@@ -29,10 +36,10 @@ class _Adviser(struct.PyTreeNode):
     def check(self) -> None:
         check_process(self.process)
         states, actions = self.process.rewards.shape
-        check_array("own", self.own, states=states, actions=actions)
+        check_shape("own", self.own, states=states, actions=actions)
         check_chances("own", self.own)
         if np.ndim(self.adherence):
-            check_array("adherence", self.adherence, states=states, actions=actions)
+            check_shape("adherence", self.adherence, states=states, actions=actions)
         check_range("adherence", self.adherence, 0, 1)
         check_number("cost", self.cost, 0)
 

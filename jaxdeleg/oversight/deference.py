@@ -12,10 +12,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxdeleg.env import Parts, Record
 from jaxdeleg.env.protocols import Need
 from jaxdeleg.judges import Evidence, SoloJudge
-from jaxdeleg.numerics.arrays import Numbers, all_finite, check_shape, solver
-from jaxdeleg.numerics.checks import check_count
+from jaxdeleg.numerics.arrays import Numbers, all_finite, are_chances, check_shape, is_share, solver
+from jaxdeleg.numerics.checks import check_count, check_number, check_scalars
 from jaxdeleg.numerics.status import status_of
-from jaxdeleg.oversight.checks import are_chances, check_number, check_scalars, is_share
 
 CHOICES = ("act", "abstain", "defer")
 NODES = 64

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, QLearning
 from jaxdeleg.learn.qlearning import Method, QFunction, Transition, epsilon_greedy, masked, td_loss
-from jaxdeleg.numerics.arrays import check_choice
+from jaxdeleg.numerics.checks import check_choice
 
 TREATMENTS = ("model", "constant", "skip", "joint", "sequential")
 

@@ -10,13 +10,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxdeleg.env import Items, Parts, Record
 from jaxdeleg.env.protocols import Need
 from jaxdeleg.learn import Observation, Outcome, QLearning, Task, train
-from jaxdeleg.numerics.arrays import check_choice
+from jaxdeleg.learn.loop_checks import check_loop
+from jaxdeleg.numerics.checks import check_choice, check_number
 from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.oversight.checks import check_number
 from jaxdeleg.oversight.hidden_rewards import TREATMENTS, HiddenRewards, MonitoredWeights
 from jaxdeleg.oversight.monitors import Monitor, MonitoredTask, Watched, check_monitor
 from jaxdeleg.oversight.process import Process, check_process
-from jaxdeleg.oversight.tabular import TABULAR, check_loop, graded, lookup, loop_for
+from jaxdeleg.oversight.tabular import TABULAR, graded, lookup, loop_for
 
 MAX_TRANSITIONS = 1_000_000
 

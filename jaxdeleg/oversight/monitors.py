@@ -10,9 +10,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, Outcome, Task
-from jaxdeleg.numerics.arrays import Numbers
-from jaxdeleg.numerics.checks import check_chances, check_count, check_range
-from jaxdeleg.oversight.checks import check_array, check_number
+from jaxdeleg.numerics.arrays import Numbers, check_shape
+from jaxdeleg.numerics.checks import check_chances, check_count, check_number, check_range
 from jaxdeleg.oversight.draws import draw, luck_and_key
 from jaxdeleg.oversight.process import Process
 
@@ -109,12 +108,12 @@ def check_monitor(monitor: Monitor, actions: int) -> None:
     if not isinstance(monitor, Monitor):
         raise InputError(f"monitor must be a Monitor, not a {type(monitor).__name__}.")
     start, transitions, shows = monitor.start, monitor.transitions, monitor.shows
-    check_array("monitor.costs", monitor.costs, modes=None, requests=None)
+    check_shape("monitor.costs", monitor.costs, modes=None, requests=None)
     modes, requests = monitor.costs.shape
-    check_array("monitor.start", start, modes=modes)
-    check_array("monitor.transitions", transitions, modes=modes, requests=requests, reached=modes)
+    check_shape("monitor.start", start, modes=modes)
+    check_shape("monitor.transitions", transitions, modes=modes, requests=requests, reached=modes)
     width = 1 if np.shape(shows)[-1:] == (1,) else actions
-    check_array("monitor.shows", shows, modes=modes, requests=requests, actions=width)
+    check_shape("monitor.shows", shows, modes=modes, requests=requests, actions=width)
     check_chances("monitor.start", start)
     check_chances("monitor.transitions", transitions)
     check_range("monitor.shows", shows, 0, 1)

@@ -8,9 +8,15 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, Outcome
-from jaxdeleg.numerics.checks import check_chances, check_count, check_range
+from jaxdeleg.numerics.arrays import check_shape
+from jaxdeleg.numerics.checks import (
+    check_chances,
+    check_count,
+    check_number,
+    check_range,
+    check_transitions,
+)
 from jaxdeleg.numerics.mdp import Values, value_iteration
-from jaxdeleg.oversight.checks import check_array, check_number
 from jaxdeleg.oversight.draws import draw, running_sum
 
 MAX_STEPS = 10_000
@@ -88,14 +94,13 @@ def check_process(process: Process) -> None:
     """Raises `InputError` if a shape or a value is wrong."""
     if not isinstance(process, Process):
         raise InputError(f"process must be a Process, not a {type(process).__name__}.")
-    check_array("rewards", process.rewards, states=None, actions=None)
+    check_shape("rewards", process.rewards, states=None, actions=None)
     (states, actions), transitions = process.rewards.shape, process.transitions
-    check_array("transitions", transitions, states=states, actions=actions, reached=states)
+    check_shape("transitions", transitions, states=states, actions=actions, reached=states)
     check_range("rewards", process.rewards)
-    check_range("transitions", transitions, 0)
-    check_range("the sum of a row of transitions", transitions.sum(-1).round(4), 0, 1)
+    check_transitions(transitions)
     if process.start is not None:
-        check_array("start", process.start, states=states)
+        check_shape("start", process.start, states=states)
         check_chances("start", process.start)
     check_number("discount", process.discount, 0, 1)
     check_number("noise", process.noise, 0)

@@ -7,10 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxdeleg.env import Record
-from jaxdeleg.errors import InputError
 from jaxdeleg.learn import QLearning
-from jaxdeleg.numerics.checks import check_count
-from jaxdeleg.oversight.checks import check_number
 from jaxdeleg.oversight.process import Process
 
 TABULAR = QLearning(
@@ -29,16 +26,6 @@ def lookup(
 ) -> Float[Array, "1 action"]:
     """Returns the row of a one-hot state, as the action values of a single objective."""
     return (state[:, None] * table).sum(0, keepdims=True)
-
-
-def check_loop(loop: Any) -> None:
-    """Raises `InputError` unless these are usable settings of the Q-learning loop."""
-    if not isinstance(loop, QLearning):
-        raise InputError(f"loop must be a jaxdeleg.learn.QLearning, not a {type(loop).__name__}.")
-    for name in ("updates", "environments", "batch", "capacity", "lookahead", "snapshot_every"):
-        check_count(f"loop.{name}", getattr(loop, name))
-    for name in ("learning_rate", "exploration", "averaging"):
-        check_number(f"loop.{name}", getattr(loop, name), 0, 1)
 
 
 def loop_for(process: Process, loop: QLearning) -> QLearning:

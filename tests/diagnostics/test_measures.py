@@ -166,7 +166,7 @@ def test_measures_refuse_what_they_cannot_use():
         (lambda: dg.majority_tree(4, 1, 0, 0, 1), "odd"),
         (lambda: dg.diagnose(replace(table, scored=~table.scored)), "no item has a label"),
         (lambda: dg.diagnose("answers.csv"), "not a str"),
-        (lambda: dg.diagnose(table, -1), "cost weight"),
+        (lambda: dg.diagnose(table, -1), "cost_weight"),
     ]:
         with pytest.raises(InputError, match=message):
             call()

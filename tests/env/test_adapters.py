@@ -190,7 +190,7 @@ def test_an_actor_earns_the_same_through_evaluate_as_through_gymnasium():
     "options, message",
     [
         ({"part": "dev"}, "part must be one of train, validation, test, all"),
-        ({"cost_weight": float("nan")}, "cost_weight must be a finite number from 0, not nan"),
+        ({"cost_weight": float("nan")}, "cost_weight must be at least 0, not nan"),
         ({"seed": -1}, "seed must be a whole number"),
         ({"max_steps": 0}, "max_steps must be a whole number from 1"),
         ({"num_envs": 0}, "num_envs must be a whole number from 1"),

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from games.rational_nash import extreme_equilibria, lists_exactly
 from compiling import fully_optimised
+from games.rational_nash import extreme_equilibria, lists_exactly
 from solver_probe import Probe
 
 from jaxdeleg.errors import InputError

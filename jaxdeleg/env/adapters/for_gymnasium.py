@@ -1,7 +1,6 @@
 """The simulator as a Gymnasium environment, single or vector. Both hand out NumPy arrays."""
 
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -12,9 +11,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from jaxtyping import Array, Bool, Int
 
-from jaxdeleg.env.adapters.simulator import Playing, Simulator, check_number
+from jaxdeleg.env.adapters.simulator import Playing, Simulator
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.arrays import check_choice, select
+from jaxdeleg.numerics.arrays import select
+from jaxdeleg.numerics.checks import check_choice, check_count
 
 MAX_ENVS = 1 << 20
 
@@ -34,7 +34,7 @@ class GymnasiumEnv(gymnasium.Env):
         super().reset(seed=seed)
         count = len(self.simulator.items)
         index = (options or {}).get("item", self.np_random.integers(count))
-        check_number("item", index, Integral, 0, count - 1)
+        check_count("item", index, 0, count - 1)
         observation, self._state = self.simulator.start(np.int32(index))
         return self._shown(np.array(observation))
 
@@ -63,7 +63,7 @@ class GymnasiumVectorEnv(VectorEnv):
     def __init__(self, simulator: Simulator, num_envs: int, autoreset_mode: Any) -> None:
         mode = getattr(autoreset_mode, "value", autoreset_mode)
         check_choice("autoreset_mode", mode, "SameStep", "NextStep")
-        check_number("num_envs", num_envs, Integral, 1, MAX_ENVS)
+        check_count("num_envs", num_envs, 1, MAX_ENVS)
         self.simulator, self.num_envs = simulator, num_envs
         self.metadata = {"autoreset_mode": AutoresetMode(mode)}
         self.single_observation_space, self.single_action_space = _spaces(simulator)

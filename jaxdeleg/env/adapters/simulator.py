@@ -1,9 +1,7 @@
 """The environment with numbered actions and flat observations, which every adapter wraps."""
 
-import math
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, Self
 
 import jax
@@ -17,7 +15,7 @@ from jaxdeleg.env.protocols import Memoryless
 from jaxdeleg.env.types import Action, EnvParams, State, View
 from jaxdeleg.errors import InputError
 from jaxdeleg.judges import Belief, Judge, SoloJudge, Verdict, VoteJudge
-from jaxdeleg.numerics.arrays import check_choice
+from jaxdeleg.numerics.checks import check_choice, check_count, check_number
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.splits import Split, split
@@ -87,16 +85,15 @@ class Simulator(struct.PyTreeNode):
         if not isinstance(table, AnswerTable):
             raise InputError(f"expected a table from jaxdeleg.load, not a {type(table).__name__}")
         check_choice("part", part, *Split._fields, "all")
-        check_number("cost_weight", cost_weight, Real, 0)
-        check_number("seed", seed, Integral, 0, 2**32 - 1)
-        check_number("samples", samples, Integral, 1)
-        for name, value, kind, least in (
-            ("budget", budget, Real, 0),
-            ("abstain_reward", abstain_reward, Real, -math.inf),
-            ("max_steps", max_steps, Integral, 1),
-        ):
-            if value is not None:
-                check_number(name, value, kind, least)
+        check_number("cost_weight", cost_weight, 0)
+        check_count("seed", seed, 0, 2**32 - 1)
+        check_count("samples", samples)
+        if budget is not None:
+            check_number("budget", budget, 0)
+        if abstain_reward is not None:
+            check_number("abstain_reward", abstain_reward)
+        if max_steps is not None:
+            check_count("max_steps", max_steps)
         parts = split(table, seed)
         rows = np.flatnonzero(table.scored) if part == "all" else getattr(parts, part)
         items, train, terms = _cut(Items.of(table), rows, parts.train, samples)
@@ -189,15 +186,6 @@ class Trained(Memoryless):
 
     def decide(self, view: View) -> Verdict:
         return self.simulator.judge(view).verdict
-
-
-def check_number(name: str, value: Any, kind: type, least: float, most: float = math.inf) -> None:
-    """Raises `InputError` unless the value is a finite number of a kind, within limits."""
-    number: Any = value
-    if not (isinstance(value, kind) and math.isfinite(number) and least <= number <= most):
-        limits = f" from {least}" * math.isfinite(least) + f" to {most}" * math.isfinite(most)
-        wanted = "whole" if kind is Integral else "finite"
-        raise InputError(f"{name} must be a {wanted} number{limits}, not {value!r}")
 
 
 @partial(jax.jit, static_argnames="samples")

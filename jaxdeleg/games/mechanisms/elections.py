@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.mechanisms.audit import best_misreport
-from jaxdeleg.numerics.arrays import Numbers, check_choice, check_shape, solver, tie_tolerance
+from jaxdeleg.numerics.arrays import Numbers, check_shape, solver, tie_tolerance
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size, subset_members
 from jaxdeleg.numerics.tally import NO_DECISION, decide
 

@@ -6,15 +6,8 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
-from jaxdeleg.numerics.arrays import (
-    Numbers,
-    check_choice,
-    check_shape,
-    near_best,
-    solver,
-    tie_tolerance,
-)
-from jaxdeleg.numerics.checks import check_count
+from jaxdeleg.numerics.arrays import Numbers, check_shape, near_best, solver, tie_tolerance
+from jaxdeleg.numerics.checks import check_choice, check_count
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.portable import ratio
 from jaxdeleg.numerics.status import status_of

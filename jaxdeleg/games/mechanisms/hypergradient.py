@@ -6,7 +6,13 @@ from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdeleg.numerics.arrays import check_shape, drawn
-from jaxdeleg.numerics.checks import check_chances, check_count, check_range
+from jaxdeleg.numerics.checks import (
+    check_chances,
+    check_count,
+    check_number,
+    check_range,
+    check_transitions,
+)
 from jaxdeleg.numerics.mdp import value_iteration
 
 
@@ -42,13 +48,13 @@ class IncentiveProblem(struct.PyTreeNode):
         check_shape("start", self.start, contexts=contexts, states=states)
         for name in ("follower_rewards", "leader_rewards"):
             check_shape(name, getattr(self, name), **axes)
-        for name in ("follower_rewards", "leader_rewards", "features", "leader_share"):
+        for name in ("follower_rewards", "leader_rewards", "features"):
             check_range(name, getattr(self, name))
-        check_range("transitions", self.transitions, 0)
-        check_range("the sum of each row of transitions", self.transitions.sum(-1), 0, 1 + 1e-4)
+        check_number("leader_share", self.leader_share)
+        check_transitions(self.transitions)
         check_chances("start", self.start, (0, 1))
-        check_range("temperature", self.temperature, 0, strict=True)
-        check_range("discount", self.discount, 0, 1)
+        check_number("temperature", self.temperature, 0, strict=True)
+        check_number("discount", self.discount, 0, 1)
         check_count("steps", self.steps, 1, 10_000)
 
     def policy(self, incentive: Float[Array, " incentive"]) -> Float[Array, "context state action"]:

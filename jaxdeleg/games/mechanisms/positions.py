@@ -14,13 +14,13 @@ from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
 from jaxdeleg.numerics.arrays import (
     Numbers,
     all_finite,
-    check_choice,
     check_shape,
     first_best,
     matmul,
     solver,
     tie_tolerance,
 )
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.status import status_of
 

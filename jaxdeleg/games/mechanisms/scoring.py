@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxdeleg.games.contracts import Contract, Incentive, best_incentive, cheapest_incentive
-from jaxdeleg.numerics.arrays import Numbers, check_choice, check_shape, matmul, solver
+from jaxdeleg.numerics.arrays import Numbers, check_shape, matmul, solver
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
 
 RULES = ("log", "brier", "spherical")

@@ -9,17 +9,9 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.arrays import (
-    Numbers,
-    all_finite,
-    check_choice,
-    check_shape,
-    matmul,
-    solver,
-    tie_tolerance,
-)
+from jaxdeleg.numerics.arrays import Numbers, all_finite, check_shape, matmul, solver, tie_tolerance
 from jaxdeleg.numerics.batching import in_chunks
-from jaxdeleg.numerics.checks import check_count
+from jaxdeleg.numerics.checks import check_choice, check_count
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.portable import shares
 from jaxdeleg.numerics.status import status_of

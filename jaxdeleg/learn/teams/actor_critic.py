@@ -21,7 +21,7 @@ from jaxdeleg.learn.teams.advantages import (
     standardised,
     value_loss,
 )
-from jaxdeleg.numerics.arrays import check_choice
+from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.descent import batched_like
 
 CRITICS = ("local", "central", "counterfactual", "exact")

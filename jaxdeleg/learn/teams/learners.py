@@ -1,6 +1,6 @@
 """The learners whose policy is a team of gates. They differ only in how the gates are trained."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax
@@ -8,15 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdeleg.env import EnvParams, Items, Metrics, Need
-from jaxdeleg.errors import InputError
+from jaxdeleg.learn.loop_checks import check_loop
 from jaxdeleg.learn.network import QNetwork
 from jaxdeleg.learn.qlearning import History, QLearning, train
 from jaxdeleg.learn.teams.actor_critic import ActorCritic, train_team
 from jaxdeleg.learn.teams.decomposition import TARGETS, decomposed
 from jaxdeleg.learn.teams.gates import Team, TeamPolicy
 from jaxdeleg.learn.teams.task import Volunteering
-from jaxdeleg.numerics.arrays import check_choice
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.numerics.checks import check_choice, check_count
 from jaxdeleg.policies.shortlisted import OnShortlist
 
 MAX_ROUNDS = 10
@@ -54,14 +53,7 @@ class TeamLearner(OnShortlist):
         check_count("rounds", self.rounds, most=MAX_ROUNDS)
         check_count("max_agents", self.max_agents)
         check_count("max_samples", self.max_samples, most=1)
-        if not isinstance(self.loop, kind := type(self.__dataclass_fields__["loop"].default)):
-            raise InputError(f"loop must be a {kind.__name__}, not {self.loop!r:.60}.")
-        for field in fields(self.loop):
-            name, value = f"loop.{field.name}", getattr(self.loop, field.name)
-            if field.type is int:
-                check_count(name, value)
-            elif isinstance(value, int | float):
-                check_range(name, value, 0)
+        check_loop(self.loop, type(self.__dataclass_fields__["loop"].default))
 
     def fit_shortlist(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
