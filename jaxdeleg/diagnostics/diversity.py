@@ -15,7 +15,15 @@ from jaxdeleg.diagnostics.excerpt import (
 )
 from jaxdeleg.numerics.checks import check_number
 from jaxdeleg.numerics.enumeration import check_size, subset_members
-from jaxdeleg.numerics.portable import AnyArray, entropy, namespace, product, ratio, shares
+from jaxdeleg.numerics.portable import (
+    AnyArray,
+    entropy,
+    namespace,
+    positive_or_one,
+    product,
+    ratio,
+    shares,
+)
 from jaxdeleg.tables import AnswerTable
 
 MOST_TEAM_AGENTS = 12
@@ -116,7 +124,7 @@ def kstar(vectors: Float[AnyArray, "*item output width"]) -> Float[AnyArray, "*i
     """Returns the effective number of directions among outputs' embeddings or probabilities."""
     xp = namespace(vectors)
     lengths = (vectors**2).sum(-1, keepdims=True)
-    unit = vectors / xp.sqrt(xp.where(lengths > 0, lengths, 1))
+    unit = vectors / xp.sqrt(positive_or_one(lengths))
     spectrum = xp.linalg.eigvalsh(product(unit, unit.swapaxes(-1, -2)))
     return kstar_of_votes(shares(xp.maximum(spectrum, 0)))
 

@@ -20,6 +20,7 @@ from jaxdeleg.numerics.arrays import (
     tie_tolerance,
 )
 from jaxdeleg.numerics.lp import linear_program
+from jaxdeleg.numerics.portable import positive_or_one
 from jaxdeleg.numerics.status import Status, status_of
 
 
@@ -140,7 +141,7 @@ def linear_contract(
     earned = matmul(outcome_probs, base)
     lead = _difference(earned[:, None], earned)  # [action, rival]
     extra_cost = _difference(action_costs[:, None], action_costs)
-    needed = extra_cost / jnp.where(lead > 0, lead, 1)
+    needed = extra_cost / positive_or_one(lead)
     share = jnp.where((lead > 0) & (needed > 0), needed, 0).max(1)
     temptation = extra_cost - share[:, None] * lead
     noise = 4 * tie_tolerance(share) * (jnp.abs(extra_cost) + share[:, None] * earned.max())
@@ -182,7 +183,7 @@ def smooth_contract(
     pay = matmul(outcome_probs, payments)
     utility = pay - action_costs
     warm = jnp.asarray(temperature, pay.dtype)
-    probs = jax.nn.softmax(utility / jnp.where(warm > 0, warm, 1))
+    probs = jax.nn.softmax(utility / positive_or_one(warm))
     value = matmul(probs, matmul(outcome_probs, outcome_values) - pay)
     gap = matmul(probs, utility.max() - utility)
     status = status_of((warm > 0) & all_finite(value, gap) & jnp.all(payments >= 0))

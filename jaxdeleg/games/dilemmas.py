@@ -16,6 +16,7 @@ from jaxdeleg.games.sequential import MAX_PAYOFFS, public_goods_game
 from jaxdeleg.numerics.arrays import Numbers, check_shape, solver
 from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.numerics.portable import positive_or_one
 
 SCRIPTS = ("cooperate", "grim", "tit-for-tat", "defect")
 MAX_TRANSITIONS = 2**22
@@ -49,7 +50,7 @@ def grim_threshold(payoffs: Numbers) -> Float[Array, " players"]:
     values, gains = (each.reshape(players, -1) for each in (payoffs, regrets(payoffs)))
     temptation = gains[:, 0]
     at_stake = values[:, 0] + temptation - values[:, -1]
-    least = jnp.where(at_stake > 0, temptation / jnp.where(at_stake > 0, at_stake, 1), jnp.inf)
+    least = jnp.where(at_stake > 0, temptation / positive_or_one(at_stake), jnp.inf)
     return jnp.where(gains[:, -1].any(), jnp.nan, jnp.where(temptation > 0, least, 0))
 
 

@@ -17,6 +17,7 @@ from jaxdeleg.numerics.arrays import (
 )
 from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.numerics.portable import positive_or_one
 from jaxdeleg.numerics.status import status_of
 
 MAX_PAYOFFS = 2**24
@@ -67,9 +68,7 @@ def backward_induction(
         best = near_best(own, tolerances[mover])
         regret = own.max(-1, keepdims=True) - own
         hard = jax.nn.one_hot(jnp.argmax(best, -1), own.shape[-1], dtype=own.dtype)
-        choice = jnp.where(
-            warmth > 0, jax.nn.softmax(-regret / jnp.where(warmth > 0, warmth, 1)), hard
-        )
+        choice = jnp.where(warmth > 0, jax.nn.softmax(-regret / positive_or_one(warmth)), hard)
         strategies.insert(0, choice)
         ties.append(jnp.any(best.sum(-1) > 1))
         gains.append(jnp.sum(choice * regret, -1).max())

@@ -27,6 +27,7 @@ from jaxdeleg.numerics.arrays import (
 from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size, subset_members
 from jaxdeleg.numerics.lp import linear_program
+from jaxdeleg.numerics.portable import positive_or_one
 from jaxdeleg.numerics.status import Status, status_of
 
 MAX_COALITIONS = 2**13
@@ -113,7 +114,7 @@ def semicore(
         sign * (everyone - none),
     )
     room = jnp.sum(most - least)
-    way = (total - least.sum()) / jnp.where(room > 0, room, 1)
+    way = (total - least.sum()) / positive_or_one(room)
     shares = least + jnp.where(room > 0, way * (most - least), way / len(least))
     excess = jnp.maximum(least - shares, shares - most).max()
     gap = jnp.maximum(excess, jnp.abs(shares.sum() - total))

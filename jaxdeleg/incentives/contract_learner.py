@@ -10,9 +10,10 @@ from jaxdeleg.games import contract_response
 from jaxdeleg.games.contracts import best_incentive
 from jaxdeleg.incentives.efforts import OUTCOMES, Efforts
 from jaxdeleg.incentives.provider import cheapest_in_turn
-from jaxdeleg.numerics.arrays import check_shape, drawn, matmul
+from jaxdeleg.numerics.arrays import check_shape, matmul
 from jaxdeleg.numerics.bandits import Arms
 from jaxdeleg.numerics.checks import check_chances, check_count, check_number, check_range
+from jaxdeleg.numerics.draws import drawn
 
 
 class _Settings(struct.PyTreeNode, kw_only=True):

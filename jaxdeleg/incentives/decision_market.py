@@ -12,8 +12,9 @@ from jaxdeleg.games.mechanisms.decision_market import LEAST_CHANCE, success_scor
 from jaxdeleg.games.mechanisms.scoring import RULES
 from jaxdeleg.judges import Evidence
 from jaxdeleg.judges.confidence import ConfidenceScale
-from jaxdeleg.numerics.arrays import check_shape, drawn
+from jaxdeleg.numerics.arrays import check_shape
 from jaxdeleg.numerics.checks import check_choice, check_count, check_number, check_range
+from jaxdeleg.numerics.draws import drawn
 from jaxdeleg.numerics.enumeration import check_size
 
 MAX_DRAWS = 20_000_000

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.arrays import check_shape
 from jaxdeleg.numerics.checks import check_range
+from jaxdeleg.numerics.portable import positive_or_one
 from jaxdeleg.numerics.tally import smoothed_accuracy
 from jaxdeleg.tables import AnswerTable
 
@@ -55,4 +56,4 @@ def ideal_points(table: AnswerTable) -> IdealPoints:
         raise InputError(f"{table.name}: ideal points need answers that are numbers")
     low = np.fmin.reduce(said, 1)
     span = np.fmax.reduce(said, 1) - low
-    return IdealPoints((said - low[:, None]) / np.where(span > 0, span, 1)[:, None], low, span)
+    return IdealPoints((said - low[:, None]) / positive_or_one(span)[:, None], low, span)

@@ -13,6 +13,7 @@ from jaxdeleg.games.contracts import Incentive
 from jaxdeleg.incentives.efforts import Efforts
 from jaxdeleg.numerics.arrays import first_best, gap_tolerance, matmul, tie_tolerance
 from jaxdeleg.numerics.checks import check_count, check_number
+from jaxdeleg.numerics.portable import positive_or_one
 
 MARGIN = 3.0
 """Test items are a quarter of the rest, so a tight rule then holds on about nine splits in ten."""
@@ -157,7 +158,7 @@ def _rivals_at_their_best(
     angles = (np.arange(SIDES)[:, None] + 0.5) * 2 * np.pi / SIDES
     along, across = (turn(angles) / np.cos(np.pi / SIDES) for turn in (np.cos, np.sin))
     spread = _root(errors[:, 0, 0])
-    shared = errors[:, 0, 1] / jnp.where(spread > 0, spread, 1)
+    shared = errors[:, 0, 1] / positive_or_one(spread)
     right = width * spread * along
     silent = width * (shared * along + _root(errors[:, 1, 1] - shared**2) * across)
     corners = probs + jnp.stack([right, -right - silent, silent], -1)

@@ -12,6 +12,7 @@ from jaxdeleg.games.population import reweighted
 from jaxdeleg.incentives.encounters import Reputations, Seating, check_population, draw_lots
 from jaxdeleg.numerics.arrays import check_shape, matmul
 from jaxdeleg.numerics.checks import check_chances, check_count, check_number
+from jaxdeleg.numerics.draws import drawn
 from jaxdeleg.numerics.enumeration import check_size
 
 SCRIPTS = ("cooperate", "discriminate", "defect")
@@ -69,8 +70,8 @@ class Reputation(struct.PyTreeNode):
 
         def generation(log_shares: Array, luck: tuple[Array, Array]) -> tuple[Array, dict]:
             birth, lots = luck
-            drawn = (birth >= jnp.exp(log_shares).cumsum()[:-1, None]).sum(0)
-            script = jnp.where(member < len(scripts), member, drawn)
+            born = drawn(jnp.exp(log_shares).cumsum()[:-1], birth)
+            script = jnp.where(member < len(scripts), member, born)
             follows = script == scripts[:, None]
             means = matmul(follows / follows.sum(1, keepdims=True), self._play(script, lots).T)
             payoff, cooperation = matmul(jnp.exp(log_shares), means)

@@ -159,8 +159,3 @@ def first_best(
 ) -> Int[Array, "..."]:
     """Returns the lowest index whose value is within the tolerance of the largest."""
     return jnp.argmax(near_best(values, tolerance, axis), axis)
-
-
-def drawn(thresholds: Float[Array, "*#draw step"], luck: Float[Array, "*#draw"]) -> Array:
-    """Turns uniform numbers into choices, given the running sums of all chances but the last."""
-    return (luck[..., None] >= thresholds).sum(-1)

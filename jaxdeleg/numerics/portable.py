@@ -43,10 +43,14 @@ def ratio(part: AnyArray, whole: AnyArray) -> AnyArray:
     return part * (whole != 0) / namespace(part, whole).where(whole != 0, whole, 1)
 
 
+def positive_or_one(values: AnyArray) -> AnyArray:
+    """Returns a divisor that keeps results and gradients finite where the values are 0."""
+    return namespace(values).where(values > 0, values, 1)
+
+
 def shares(amounts: AnyArray, axis: int = -1) -> AnyArray:
     """Scales amounts to add up to 1 along an axis, unless all are 0."""
-    total = amounts.sum(axis, keepdims=True)
-    return amounts / namespace(amounts).where(total > 0, total, 1)
+    return amounts / positive_or_one(amounts.sum(axis, keepdims=True))
 
 
 def safe_log(values: AnyArray) -> AnyArray:

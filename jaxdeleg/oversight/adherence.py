@@ -21,8 +21,9 @@ from jaxdeleg.numerics.arrays import (
     solver,
 )
 from jaxdeleg.numerics.checks import check_count, check_scalars
+from jaxdeleg.numerics.draws import draw, luck_and_key
+from jaxdeleg.numerics.portable import positive_or_one
 from jaxdeleg.numerics.status import status_of
-from jaxdeleg.oversight.draws import draw, luck_and_key
 from jaxdeleg.oversight.process import MAX_STEPS, Process
 
 
@@ -56,7 +57,7 @@ def advised_choices(
     others = jnp.where(advised, 0, own[..., None, :])
     rest = others.sum(-1, keepdims=True)
     follows = jnp.where(rest > 0, jnp.broadcast_to(adherence, own.shape)[..., None], 1)
-    choices = jnp.where(advised, follows, (1 - follows) * others / jnp.where(rest > 0, rest, 1))
+    choices = jnp.where(advised, follows, (1 - follows) * others / positive_or_one(rest))
     return jnp.concatenate([choices, own[..., None, :]], -2)
 
 

@@ -19,8 +19,8 @@ from jaxdeleg.numerics.checks import (
     check_number,
     check_range,
 )
+from jaxdeleg.numerics.draws import draw
 from jaxdeleg.oversight.adherence import AdvisedTask, advised_choices, advised_process, speaks
-from jaxdeleg.oversight.draws import draw
 from jaxdeleg.oversight.process import Place, Process, check_process
 from jaxdeleg.oversight.tabular import TABULAR, graded, lookup, loop_for
 

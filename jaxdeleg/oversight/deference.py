@@ -14,6 +14,7 @@ from jaxdeleg.env.protocols import Need
 from jaxdeleg.judges import Evidence, SoloJudge
 from jaxdeleg.numerics.arrays import Numbers, all_finite, are_chances, check_shape, is_share, solver
 from jaxdeleg.numerics.checks import check_count, check_number, check_scalars
+from jaxdeleg.numerics.portable import positive_or_one
 from jaxdeleg.numerics.status import status_of
 
 CHOICES = ("act", "abstain", "defer")
@@ -61,7 +62,7 @@ def off_switch(
     if weights is None:
         weights = jnp.full_like(utilities, 1 / len(utilities))
     if approval is None:
-        soft = jax.nn.sigmoid(utilities / _positive(noise))
+        soft = jax.nn.sigmoid(utilities / positive_or_one(noise))
         approval = jnp.where(noise > 0, soft, utilities >= 0)
     check_shape("weights", weights, points=len(utilities))
     check_shape("approval", approval, points=len(utilities))
@@ -79,7 +80,7 @@ def normal_off_switch(
     hermite, hermite_weights, stakes, error_weights = (
         jnp.asarray(each, mean.dtype) for each in _quadratures()
     )
-    scale = _positive(spread)
+    scale = positive_or_one(spread)
     rational = scale * norm.pdf(mean / scale) + mean * norm.cdf(mean / scale)
     rational = jnp.where(spread > 0, rational, jnp.maximum(mean, 0))
 
@@ -88,7 +89,7 @@ def normal_off_switch(
     density = norm.pdf(noise * stakes, mean, scale) + norm.pdf(-noise * stakes, mean, scale)
     sharp = rational - noise**2 * (error_weights * density).sum()
     points = mean + spread * hermite
-    blunt = (hermite_weights * points * jax.nn.sigmoid(points / _positive(noise))).sum()
+    blunt = (hermite_weights * points * jax.nn.sigmoid(points / positive_or_one(noise))).sum()
     approved = jnp.where(noise > spread, blunt, sharp)
     return _deference(mean, approved, noise, review_cost, spread >= 0)
 
@@ -147,11 +148,6 @@ def _deference(
     values = jnp.stack([mean, jnp.zeros_like(mean), approved - review_cost])
     status = status_of(usable & (noise >= 0) & all_finite(values))
     return Deference(values, values[2] - jnp.maximum(mean, 0), values.argmax(), status)
-
-
-def _positive(value: Numbers) -> Array:
-    """Returns 1 in place of 0, as a divisor whose result is masked but must keep its gradient."""
-    return jnp.where(value > 0, value, 1)
 
 
 @cache

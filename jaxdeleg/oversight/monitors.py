@@ -12,7 +12,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, Outcome, Task
 from jaxdeleg.numerics.arrays import Numbers, check_shape
 from jaxdeleg.numerics.checks import check_chances, check_count, check_number, check_range
-from jaxdeleg.oversight.draws import draw, luck_and_key
+from jaxdeleg.numerics.draws import draw, luck_and_key
 from jaxdeleg.oversight.process import Process
 
 MAX_MODES = 100

@@ -16,8 +16,8 @@ from jaxdeleg.numerics.checks import (
     check_range,
     check_transitions,
 )
+from jaxdeleg.numerics.draws import draw, running_sum
 from jaxdeleg.numerics.mdp import Values, value_iteration
-from jaxdeleg.oversight.draws import draw, running_sum
 
 MAX_STEPS = 10_000
 MAX_TAIL = 0.01

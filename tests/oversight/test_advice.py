@@ -12,6 +12,7 @@ import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Parts
 from jaxdeleg.games import Status
 from jaxdeleg.learn import Observation, Outcome
+from jaxdeleg.numerics.draws import draw
 from jaxdeleg.oversight import (
     TABULAR,
     AdvisedPerson,
@@ -22,7 +23,6 @@ from jaxdeleg.oversight import (
     advised_choices,
     plan_advice,
 )
-from jaxdeleg.oversight.draws import draw
 
 OWN, REWARDS = np.array([[0.6, 0.3, 0.1]]), np.array([[0, 1, 0.5]])
 

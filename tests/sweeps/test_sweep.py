@@ -104,8 +104,7 @@ def test_a_seed_gives_the_same_weights_in_another_process():
 RANDOM_SKILL = np.random.default_rng(0).uniform(0.3, 0.6, 50)
 KINDS = {
     "one agent": synthetic([0.9], items=300),
-    "two agents, repeated samples": synthetic([0.5, 0.9], items=300, samples=7),
-    "eleven agents, sparse": synthetic([0.9] * 11, items=1000, coverage=0.35),
+    "eleven agents, sparse, sampled": synthetic([0.9] * 11, items=1000, coverage=0.35, samples=7),
     "fifty agents, free-form": free_form(synthetic([*RANDOM_SKILL[1:], 0.9], items=800)),
     "scores alone": scores_only(synthetic([0.5, 0.9, 0.6], items=300)),
 }
@@ -172,7 +171,6 @@ def test_releases_of_jax_with_known_faults_are_excluded():
         assert jax.__version__ in allowed[name]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory maps")
 def test_a_long_scan_keeps_one_value_for_each_step():
     """The form that JAX 0.11.1 runs in quadratic time, as outputs and as writes to a buffer."""
 
@@ -185,6 +183,7 @@ def test_a_long_scan_keeps_one_value_for_each_step():
     np.testing.assert_array_equal(kept[1:], 2 * steps[:-1] + 1)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory maps")
 def test_compiled_code_does_not_pile_up_over_tables_of_many_shapes():
     def maps_after(sizes):
         for items in sizes:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.numerics.arrays import check_shape, drawn
+from jaxdeleg.numerics.arrays import check_shape
 from jaxdeleg.numerics.checks import (
     check_chances,
     check_count,
@@ -13,6 +13,7 @@ from jaxdeleg.numerics.checks import (
     check_range,
     check_transitions,
 )
+from jaxdeleg.numerics.draws import drawn
 from jaxdeleg.numerics.mdp import value_iteration
 
 

@@ -1,4 +1,4 @@
-"""Random draws for one step of a task, where making them is most of the work on a CPU."""
+"""From uniform numbers to choices. On a CPU, making the numbers is most of the work."""
 
 from itertools import accumulate
 
@@ -15,10 +15,15 @@ def luck_and_key(key: PRNGKeyArray) -> tuple[Float[Array, " 2"], PRNGKeyArray]:
     return (jax.random.key_data(own)[-2:] >> 8) / (1 << 24), other
 
 
+def drawn(thresholds: Float[Array, "*#draw step"], luck: Float[Array, "*#draw"]) -> Array:
+    """Turns uniform numbers into choices, given the running sums of all chances but the last."""
+    return (luck[..., None] >= thresholds).sum(-1)
+
+
 def draw(chances: Float[Array, " option"], luck: Float[Array, ""]) -> Int[Array, ""]:
     """Returns the option on which a uniform draw from [0, 1) falls, in proportion to `chances`."""
     totals = running_sum(chances)
-    return (luck * totals[-1] >= totals[:-1]).sum()
+    return drawn(totals[:-1], luck * totals[-1])
 
 
 def running_sum(chances: Float[Array, " option"]) -> Float[Array, " option"]:
