@@ -14,7 +14,7 @@ from jaxdeleg.cli.values import number
 if TYPE_CHECKING:
     from jaxdeleg.sweeps import ContractResult, Interval
 
-_MOST_OPTIONS = 8
+_MAX_OPTIONS = 8
 _FIGURES = {
     "holds": "Still the best choice",
     "cheating_gain": "Best gain from cheating",
@@ -74,7 +74,7 @@ def _show_options(result: "ContractResult") -> None:
     ruled = result.payments is not None
     ranked = result.options.sort_values("profit" if ruled else "right", ascending=False)
     named = ranked.index.isin([result.wanted, result.rival])
-    shown = ranked[named | ((~named).cumsum() <= _MOST_OPTIONS - named.sum())]
+    shown = ranked[named | ((~named).cumsum() <= _MAX_OPTIONS - named.sum())]
     money = {"cost": "Cost", "profit": "Provider's profit", "pay_to_induce": "Pay to induce"}
     if not ruled:
         del money["profit"]

@@ -11,7 +11,7 @@ from jaxdeleg.cli.terminal import say, show_table
 if TYPE_CHECKING:
     from jaxdeleg.tables.describe import Description
 
-_MOST_AGENTS = 100
+_MAX_AGENTS = 100
 
 
 @table_options.reads_table(without=("features", "encoder"))
@@ -56,11 +56,11 @@ def _show(figures: "Description", has_answers: bool) -> None:
             _percent(agent["answered"]),
             *[_amount(agent["latency"])] * timed,
         ]
-        for agent in agents[:_MOST_AGENTS]
+        for agent in agents[:_MAX_AGENTS]
     ]
     show_table(headers, rows)
-    if len(agents) > _MOST_AGENTS:
-        say(f"and {len(agents) - _MOST_AGENTS:,} more, which --json lists")
+    if len(agents) > _MAX_AGENTS:
+        say(f"and {len(agents) - _MAX_AGENTS:,} more, which --json lists")
     say()
     say(f"Plurality vote: {_percent(figures['plurality'])}")
     say(f"At least one agent is right: {_percent(figures['any_correct'])}")

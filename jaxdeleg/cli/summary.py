@@ -8,7 +8,7 @@ from jaxdeleg.cli.terminal import console, plain, say, show_table
 if TYPE_CHECKING:
     from jaxdeleg.sweeps import Savings, SweepResult
 
-_MOST_GROUPS = 5
+_MAX_GROUPS = 5
 _WIDEST = 100
 
 
@@ -39,9 +39,9 @@ def show_summary(result: "SweepResult", savings: "Savings") -> None:
     show_table(*tables.comparison(savings))
     if savings.groups is not None:
         say()
-        show_table(*tables.groups(savings.groups[:_MOST_GROUPS]))
-        if len(savings.groups) > _MOST_GROUPS:
-            say(f"These are the worst {_MOST_GROUPS} of the {len(savings.groups):,} in groups.csv.")
+        show_table(*tables.groups(savings.groups[:_MAX_GROUPS]))
+        if len(savings.groups) > _MAX_GROUPS:
+            say(f"These are the worst {_MAX_GROUPS} of the {len(savings.groups):,} in groups.csv.")
     say()
     paragraph(savings.sentence)
     paragraph(tables.saved(savings))

@@ -32,8 +32,8 @@ from jaxdeleg.tables import AnswerTable
 DIVISIONS = ("shapley", "sampled", "leave-one-out", "proxy", "banzhaf", "least-core", "semicore")
 EXACT_AGENTS = 10
 """Up to this many agents, all coalitions are played. Above, "shapley" is "sampled"."""
-MOST_ENUMERATED = 13
-MOST_AGENTS = 500
+MAX_ENUMERATED = 13
+MAX_AGENTS = 500
 
 Game = Callable[[Members, PRNGKeyArray], Float[Array, ""]]
 _terms_of = jax.jit(EnvParams.of)
@@ -174,12 +174,12 @@ def divide(
     """Plays the coalitions that a division needs, all with the same key unless it samples."""
     check_choice("division", division, *DIVISIONS)
     players, key = len(agents), jax.random.key(seed)
-    check_size("Dividing credit", players, "agents", MOST_AGENTS, "Use diagnose.")
+    check_size("Dividing credit", players, "agents", MAX_AGENTS, "Use diagnose.")
     if division == "shapley" and players > EXACT_AGENTS:
         division = "sampled"
     enumerates = division in ("shapley", "banzhaf", "least-core")
     if enumerates:
-        check_size(f"{division!r}", players, "agents", MOST_ENUMERATED, "Use 'sampled'.")
+        check_size(f"{division!r}", players, "agents", MAX_ENUMERATED, "Use 'sampled'.")
 
     def worth(members: Members) -> Array:
         return game(members, key)

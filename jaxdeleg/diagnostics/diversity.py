@@ -26,7 +26,7 @@ from jaxdeleg.numerics.portable import (
 )
 from jaxdeleg.tables import AnswerTable
 
-MOST_TEAM_AGENTS = 12
+MAX_TEAM_AGENTS = 12
 
 
 class FocalDiversity(NamedTuple):
@@ -78,7 +78,7 @@ def rank_teams(
     require_answers(table, "ranking teams")
     check_number("diversity_weight", diversity_weight, 0, 1)
     agents = len(table.agents)
-    check_size("Ranking all teams", agents, "agents", MOST_TEAM_AGENTS, "Load fewer with agents=.")
+    check_size("Ranking all teams", agents, "agents", MAX_TEAM_AGENTS, "Load fewer with agents=.")
     key, names, rows = AnswerKey.of(table), np.array(table.agents, object), []
     for team in subset_members(agents):
         if team.sum() > 1:

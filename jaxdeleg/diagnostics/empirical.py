@@ -22,7 +22,6 @@ from jaxdeleg.numerics.portable import ratio
 from jaxdeleg.numerics.tally import expected_credit
 from jaxdeleg.policies.ranking import shortlist
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
-from jaxdeleg.tables.wording import listed, quoted
 
 Choice = str | Policy | None
 Choices = Sequence[str | None] | Mapping[str, Choice]
@@ -95,7 +94,7 @@ def empirical_game(
         kept = jax.jit(shortlist, static_argnums=2)(cells, params, DEFAULT_AGENTS)
         choices = [*(table.agents[agent] for agent in kept.tolist()), None]
     given = by_player(choices, players, 3)
-    named = [_named(own, table) for own in given]
+    named = [_named(own) for own in given]
     names = tuple(tuple(name for name, _ in own) for own in named)
     layout = Profiles(names, symmetric=all(own is given[0] for own in given))
     check_rollouts(layout, table.family, 1, resamples)
@@ -116,15 +115,10 @@ def empirical_game(
     return estimate(layout, payoff, brought, table.family, 1, resamples, seed)
 
 
-def _named(choices: Any, table: AnswerTable) -> list[tuple[str, Choice]]:
+def _named(choices: Any) -> list[tuple[str, Choice]]:
     is_named = isinstance(choices, dict)
     for choice in choices.values() if is_named else choices:
-        if isinstance(choice, str):
-            if choice not in table.agents:
-                raise InputError(
-                    f"{table.name}: no agent {quoted(choice)}; it has {listed(table.agents)}"
-                )
-        elif choice is not None and not (is_named and hasattr(choice, "act")):
+        if not (isinstance(choice, str | None) or (is_named and hasattr(choice, "act"))):
             raise InputError(
                 "a choice is an agent's name, None or, named in a dict, a fitted policy; "
                 f"not a {type(choice).__name__}"
@@ -143,7 +137,7 @@ def _policy(choice: Choice, table: AnswerTable) -> tuple[Policy, Int[np.ndarray,
     if choice is None:
         return Relay(False), np.array([0])
     if isinstance(choice, str):
-        return Relay(True), np.array([table.agents.index(choice)])
+        return Relay(True), np.array([table.position(choice)])
     return choice, np.arange(len(table.agents))
 
 

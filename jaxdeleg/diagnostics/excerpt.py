@@ -10,25 +10,20 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.portable import AnyArray, namespace, ratio
 from jaxdeleg.numerics.tally import expected_credit
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
+from jaxdeleg.tables.table import check_table
 
-MOST_ITEMS = 20_000
-MOST_CELLS = 1_500_000
+MAX_ITEMS = 20_000
+MAX_CELLS = 1_500_000
 TOLERANCE = 1e-4
 """Sums of weights that are closer than this are tied, in single precision too."""
-
-
-def checked(table: AnswerTable) -> AnswerTable:
-    """Returns the argument if it is a table."""
-    if not isinstance(table, AnswerTable):
-        raise InputError(f"expected a table from jaxdeleg.load, not a {type(table).__name__}")
-    return table
 
 
 def scored_items(table: AnswerTable, most: int, seed: int = 0) -> AnswerTable:
     """Returns the items that have a label or scores, or a random `most` of them."""
     if most < 1:
         raise InputError(f"a diagnostic needs at least 1 item, not {most}")
-    items = np.flatnonzero(checked(table).scored)
+    check_table(table)
+    items = np.flatnonzero(table.scored)
     if not len(items):
         raise InputError(f"{table.name}: no item has a label or score to measure agents by")
     if len(items) > most:

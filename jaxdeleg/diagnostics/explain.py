@@ -16,7 +16,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.enumeration import check_size, subset_members
 from jaxdeleg.numerics.portable import ratio, shares
 
-MOST_ENTRIES = 50_000_000
+MAX_ENTRIES = 50_000_000
 
 Observations = Shaped[np.ndarray, "state feature"]
 ByState = Float[np.ndarray, " state"]
@@ -81,7 +81,7 @@ def _knowing(
         )
     features = observations.shape[1]
     size = 2**features * values.size
-    check_size("Explaining a policy", size, "values", MOST_ENTRIES, "Group some features.")
+    check_size("Explaining a policy", size, "values", MAX_ENTRIES, "Group some features.")
 
     def mean(known: np.ndarray) -> np.ndarray:
         group = np.unique(np.where(known, observations, 0), axis=0, return_inverse=True)[1].ravel()

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdeleg.diagnostics.excerpt import (
-    MOST_ITEMS,
+    MAX_ITEMS,
     first_answers,
     require_answers,
     scored_items,
@@ -16,7 +16,7 @@ from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.portable import AnyArray, namespace, ratio, safe_log
 from jaxdeleg.tables import AnswerTable
 
-MOST_COUNTS = 10_000_000
+MAX_COUNTS = 10_000_000
 
 
 class Information(NamedTuple):
@@ -41,7 +41,7 @@ def joint_counts(*columns: np.ndarray) -> np.ndarray:
     """Counts the combinations of discrete columns, with an axis for each."""
     codes = [np.unique(each, return_inverse=True, axis=0)[1].ravel() for each in columns]
     shape = [int(each.max()) + 1 for each in codes]
-    check_size("A joint table", int(np.prod(shape)), "counts", MOST_COUNTS, "Use fewer bins.")
+    check_size("A joint table", int(np.prod(shape)), "counts", MAX_COUNTS, "Use fewer bins.")
     counts = np.zeros(shape)
     np.add.at(counts, tuple(codes), 1)
     return counts
@@ -56,11 +56,11 @@ def pair_information(table: AnswerTable, *, shuffle: int | None = None) -> Infor
         shuffle: A seed with which to shuffle the labels first. Counts overstate information on
             few items, and the shuffled result shows by how much.
     """
-    table = first_answers(scored_items(table, MOST_ITEMS))
+    table = first_answers(scored_items(table, MAX_ITEMS))
     require_answers(table, "the information in pairs", classes=True)
     agents, classes = len(table.agents), table.num_classes
     size = (agents * (classes + 1)) ** 2 * classes
-    check_size("The information in pairs", size, "counts", MOST_COUNTS, "Load fewer agents.")
+    check_size("The information in pairs", size, "counts", MAX_COUNTS, "Load fewer agents.")
     symbol = np.where(table.answer < 0, classes, np.minimum(table.answer, classes))
     said = ((symbol == np.arange(classes + 1)) & table.available).reshape(len(symbol), -1)
     label = table.label

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxdeleg.diagnostics.excerpt import MOST_CELLS, checked, require_answers, scored_items
+from jaxdeleg.diagnostics.excerpt import MAX_CELLS, require_answers, scored_items
 from jaxdeleg.numerics.portable import AnyArray, namespace, shares
 from jaxdeleg.numerics.tally import ballots
 from jaxdeleg.tables import AnswerTable
+from jaxdeleg.tables.table import check_table
 
 
 class LossSplit(NamedTuple):
@@ -73,10 +74,11 @@ def runs_split(
 
 def brier_split(table: AnswerTable) -> LossSplit:
     """Splits the mean Brier loss when an agent's probabilities are its samples' frequencies."""
-    require_answers(checked(table), "the Brier loss", classes=True)
+    check_table(table)
+    require_answers(table, "the Brier loss", classes=True)
     classes = table.num_classes
     table = table.take((table.label >= 0) & (table.label < classes))
-    table = scored_items(table, max(10 * MOST_CELLS // (table.answer[0].size * classes), 1))
+    table = scored_items(table, max(10 * MAX_CELLS // (table.answer[0].size * classes), 1))
     counts = ballots(table.answer, classes).sum(-1).swapaxes(1, 2)
     voted = counts.any(1, keepdims=True)
     is_label = 1.0 * (table.label[:, None] == np.arange(classes))

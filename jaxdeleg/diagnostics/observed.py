@@ -18,7 +18,7 @@ from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
 
 CONFIDENCE_BINS = 5
-MOST_ACTIONS = 256
+MAX_ACTIONS = 256
 
 
 class Detour(struct.PyTreeNode):
@@ -75,7 +75,7 @@ def explain_policy(
     paid_at, now = own.paid_at[item], step[:, None, None]
     actions, taken = np.unique((paid_at == now).any(-1), axis=0, return_inverse=True)
     instead = "Explain fewer steps, or use policy_credit."
-    check_size("Explaining this policy", len(actions), "different actions", MOST_ACTIONS, instead)
+    check_size("Explaining this policy", len(actions), "different actions", MAX_ACTIONS, instead)
     chosen = taken.reshape(-1, 1) == np.arange(len(actions))
     values, legal = np.zeros(chosen.shape), chosen.copy()
     for each in np.unique(step).tolist():

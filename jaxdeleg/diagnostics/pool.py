@@ -14,12 +14,11 @@ from jaxdeleg.diagnostics.diversity import (
     kstar_of_votes,
 )
 from jaxdeleg.diagnostics.excerpt import (
-    MOST_CELLS,
-    MOST_ITEMS,
+    MAX_CELLS,
+    MAX_ITEMS,
     TOLERANCE,
     AnswerKey,
     add_up,
-    checked,
     first_answers,
     scored_items,
 )
@@ -27,9 +26,10 @@ from jaxdeleg.numerics.checks import check_number
 from jaxdeleg.numerics.portable import ratio
 from jaxdeleg.numerics.tally import effective_size, log_odds_weight, smoothed_accuracy
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
+from jaxdeleg.tables.table import check_table
 from jaxdeleg.tables.wording import counted
 
-MOST_AGENTS = 300
+MAX_AGENTS = 300
 FOLDS = 5
 LEAST_WEIGHT = 0.01
 """Of an agent that is no better than chance, so that it still breaks a tie or answers alone."""
@@ -178,10 +178,11 @@ def vote_weights(table: AnswerTable, seed: int) -> Float[np.ndarray, "item agent
 
 
 def _excerpt(table: AnswerTable, seed: int) -> tuple[AnswerTable, tuple[str, ...]]:
-    agents = len(checked(table).agents)
-    part = scored_items(table, min(MOST_ITEMS, max(MOST_CELLS // agents, 2000)), seed)
+    check_table(table)
+    agents = len(table.agents)
+    part = scored_items(table, min(MAX_ITEMS, max(MAX_CELLS // agents, 2000)), seed)
     rows = part.available[..., 0].sum(0)
-    busiest = np.argsort(-rows, kind="stable")[: min(np.count_nonzero(rows), MOST_AGENTS)]
+    busiest = np.argsort(-rows, kind="stable")[: min(np.count_nonzero(rows), MAX_AGENTS)]
     part, notes = first_answers(part, np.sort(busiest)), []
     if len(part.items) < (scored := np.count_nonzero(table.scored)):
         notes.append(f"These figures are of a random {len(part.items):,} of {scored:,} items.")
@@ -203,7 +204,7 @@ def _vote_without_each(
     # Only a vote for a leader can matter, and only if it is as large as the lead.
     matters = (answer != NO_ANSWER) & (own >= first - TOLERANCE)
     cells = np.argwhere(matters & (own - weight <= second + TOLERANCE))
-    for chunk in np.array_split(cells, 1 + len(cells) * totals.shape[1] // MOST_CELLS):
+    for chunk in np.array_split(cells, 1 + len(cells) * totals.shape[1] // MAX_CELLS):
         item, agent = chunk.T
         without = totals[item]
         without[np.arange(len(item)), answer[item, agent]] -= weight[item, agent]

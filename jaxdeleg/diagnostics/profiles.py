@@ -13,9 +13,9 @@ from jaxdeleg.numerics.checks import check_count
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.tables.wording import listed
 
-MOST_PLAYERS = 30
-MOST_CHOICES = 200
-MOST_NUMBERS = 20_000_000
+MAX_PLAYERS = 30
+MAX_CHOICES = 200
+MAX_NUMBERS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Profiles:
     symmetric: bool
 
     def __post_init__(self) -> None:
-        check_count("players", self.players, 1, MOST_PLAYERS)
+        check_count("players", self.players, 1, MAX_PLAYERS)
         for own in self.choices:
             if not own or len(set(own)) < len(own):
                 raise InputError(f"a player needs choices with distinct names, not [{listed(own)}]")
@@ -40,9 +40,9 @@ class Profiles:
             raise InputError("a game needs a player with at least 2 choices")
         if self.symmetric and len(set(self.choices)) > 1:
             raise InputError("in a symmetric game all players must have the same choices")
-        check_size("A player", max(self.sizes), "choices", MOST_CHOICES, "Leave some out.")
+        check_size("A player", max(self.sizes), "choices", MAX_CHOICES, "Leave some out.")
         size = self.count * self.players**2 * max(self.sizes)
-        check_size("This game", size, "comparisons", MOST_NUMBERS, "Use fewer players or choices.")
+        check_size("This game", size, "comparisons", MAX_NUMBERS, "Use fewer players or choices.")
 
     @property
     def players(self) -> int:
@@ -97,7 +97,7 @@ class Profiles:
     def tensor(self, values: Float[np.ndarray, " cell"]) -> Float[np.ndarray, "player *choice"]:
         """Returns the value of every player at every profile."""
         size = self.players**2 * math.prod(self.sizes)
-        check_size("The full tensor", size, "look-ups", MOST_NUMBERS, "Use fewer players.")
+        check_size("The full tensor", size, "look-ups", MAX_NUMBERS, "Use fewer players.")
         everything = self._everything()
         cells = [self.cells(everything, player) for player in range(self.players)]
         return values[np.array(cells)].reshape(-1, *self.sizes)

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxdeleg.diagnostics.excerpt import MOST_CELLS, checked, first_answers, scored_items
+from jaxdeleg.diagnostics.excerpt import MAX_CELLS, first_answers, scored_items
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.peers import peer_merit
 from jaxdeleg.numerics.tally import expected_credit
 from jaxdeleg.tables import AnswerTable
+from jaxdeleg.tables.table import check_table
 
-MOST_RATERS = 250
+MAX_RATERS = 250
 
 
 def rater_robustness(
@@ -36,9 +37,10 @@ def rater_robustness(
     check_choice("bad", bad, "random", "reversed", "bloc")
     if not all(0 <= each <= 1 for each in (skill, *shares)):
         raise InputError("skill and the shares of bad raters must be from 0 to 1")
-    agents = len(checked(table).agents)
-    check_size("Rating in pairs", agents, "agents", MOST_RATERS, "Load fewer with agents=.")
-    table = first_answers(scored_items(table, 4 * MOST_CELLS // agents**2, seed))
+    check_table(table)
+    agents = len(table.agents)
+    check_size("Rating in pairs", agents, "agents", MAX_RATERS, "Load fewer with agents=.")
+    table = first_answers(scored_items(table, 4 * MAX_CELLS // agents**2, seed))
     score, present = table.score[..., 0], table.available[..., 0]
     random = np.random.default_rng(seed)
     sees, coin = random.random((2, len(score), agents, agents))

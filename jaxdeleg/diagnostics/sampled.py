@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 
 from jaxdeleg import games
 from jaxdeleg.diagnostics.excerpt import scored_items
-from jaxdeleg.diagnostics.profiles import MOST_NUMBERS, MOST_PLAYERS, Profiles
+from jaxdeleg.diagnostics.profiles import MAX_NUMBERS, MAX_PLAYERS, Profiles
 from jaxdeleg.env import Items
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.population import Population, Schelling
@@ -27,7 +27,7 @@ from jaxdeleg.tables.wording import listed, quoted
 Payoff = Callable[[Int[Array, " player"], Any, PRNGKeyArray], Float[Array, " player"]]
 TIE = 1e-6
 """A gain below this share of the largest payoff is rounding, and no reason to deviate."""
-MOST_RESAMPLES = 10_000
+MAX_RESAMPLES = 10_000
 BATCH_NUMBERS = 1_000_000
 
 
@@ -141,7 +141,7 @@ def sampled_game(
 def by_player(choices: Any, players: int | None, default: int) -> list[Any]:
     """Returns each player's choices, given those of all or a list of each one's."""
     if players is not None:
-        check_count("players", players, 1, MOST_PLAYERS)
+        check_count("players", players, 1, MAX_PLAYERS)
     if not isinstance(choices, list | tuple | dict) or not choices:
         raise InputError(f"choices must be a list or dict with entries, not {quoted(choices)}")
     if isinstance(choices, dict) or not all(isinstance(c, list | tuple | dict) for c in choices):
@@ -154,11 +154,11 @@ def by_player(choices: Any, players: int | None, default: int) -> list[Any]:
 def check_rollouts(layout: Profiles, family: np.ndarray, repeats: int, resamples: int) -> None:
     """Refuses an estimate that would be too large, or would have no sampling error to show."""
     check_count("repeats", repeats, 1, 1000)
-    check_count("resamples", resamples, 1, MOST_RESAMPLES)
+    check_count("resamples", resamples, 1, MAX_RESAMPLES)
     if len(np.unique(family)) < 2:
         raise InputError("a sampling error needs at least 2 distinct items")
     size = layout.count * layout.players * len(family) * repeats
-    check_size("This game", size, "payoffs", MOST_NUMBERS, "Use fewer players, choices or items.")
+    check_size("This game", size, "payoffs", MAX_NUMBERS, "Use fewer players, choices or items.")
 
 
 def estimate(

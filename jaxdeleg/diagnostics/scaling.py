@@ -16,7 +16,6 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.portable import ratio
 from jaxdeleg.numerics.tally import effective_size
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
-from jaxdeleg.tables.wording import listed, quoted
 
 
 def majority_accuracy(chance: ArrayLike, size: int) -> np.ndarray:
@@ -86,9 +85,7 @@ def sample_scaling(
         items: The most items to use.
     """
     table = scored_items(table, items)
-    if agent not in table.agents:
-        raise InputError(f"there is no agent {quoted(agent)}; choose from {listed(table.agents)}")
-    own = table.agents.index(agent)
+    own = table.position(agent)
     samples = table.available[:, own].sum(-1)
     usual = int(np.median(samples[samples > 0])) if samples.any() else 1
     sizes = sorted(sizes or [2**power for power in range(usual.bit_length())])

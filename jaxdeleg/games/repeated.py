@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.normal_form import Payoffs, action_counts, joint_chances, payoffs_under
-from jaxdeleg.numerics.arrays import Numbers, all_finite, gap_tolerance, matmul, solver
+from jaxdeleg.numerics.arrays import Numbers, all_finite, are_chances, gap_tolerance, matmul, solver
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.status import Status, status_of
 
@@ -149,9 +149,7 @@ def _chain(
     )
     moves = jnp.where(follows[..., None], joint_chances(replies)[:, None], 0)
     start = jnp.pad(joint_chances(openings), (0, histories - profiles))
-    valid = [
-        jnp.all(mix >= 0) & jnp.all(jnp.abs(mix.sum(-1) - 1) < 1e-4) for mix in openings + replies
-    ]
+    valid = [are_chances(mix) for mix in openings + replies]
     return start, moves.reshape(histories, histories), jnp.stack(valid).all()
 
 

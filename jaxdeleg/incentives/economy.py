@@ -23,7 +23,7 @@ from jaxdeleg.env import (
     mean_utility,
 )
 from jaxdeleg.games.mechanisms.economy import UNANSWERED, Population, earnings
-from jaxdeleg.judges import ANY_AGENT, Evidence, SoloJudge
+from jaxdeleg.judges import ANY_AGENT, SoloJudge
 from jaxdeleg.numerics.checks import check_choice, check_count, check_number, check_range
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.policies.ranking import solo_utility
@@ -172,7 +172,7 @@ class Economy:
     ) -> tuple[EconomyPolicy, History]:
         train, validation = train.first_samples(1), validation.first_samples(1)
         judge = SoloJudge.fit(train)
-        chance = jax.vmap(judge)(jax.vmap(Evidence.of_cells)(train, train.available)).probability
+        chance = judge.chances(train)
         cells = train.available, chance[..., None], train.score, params.penalty(train.cost)
         alone = solo_utility(train, params)
         base = jnp.maximum(alone.mean(), 0) if self.base_bid is None else self.base_bid

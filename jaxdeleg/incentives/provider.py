@@ -11,7 +11,7 @@ from jaxdeleg.env import Parts, Record
 from jaxdeleg.games import Status, cheapest_incentive
 from jaxdeleg.games.contracts import Incentive
 from jaxdeleg.incentives.efforts import Efforts
-from jaxdeleg.numerics.arrays import first_best, gap_tolerance, matmul, tie_tolerance
+from jaxdeleg.numerics.arrays import favoured_best, first_best, gap_tolerance, matmul, tie_tolerance
 from jaxdeleg.numerics.checks import check_count, check_number
 from jaxdeleg.numerics.portable import positive_or_one
 
@@ -86,8 +86,7 @@ class ProviderContract(struct.PyTreeNode):
             wanted = jnp.asarray(self.agent)
         elif self.value is None:
             accuracy = probs[:agents, 0]
-            is_best = accuracy >= accuracy.max() - tie_tolerance(accuracy)
-            wanted = jnp.where(is_best, costs[:agents], jnp.inf).argmin()
+            wanted = favoured_best(accuracy, -costs[:agents], tie_tolerance(accuracy))
         else:
             kept = self.value * probs[:, 0] - rules.expected_payment
             offered = jnp.where(rules.status == Status.SOLVED, kept, -jnp.inf)

@@ -30,6 +30,11 @@ class Evidence(struct.PyTreeNode):
     features: Float[Array, " feature"] | None = struct.field(default=None, kw_only=True)
 
     @classmethod
+    def complete(cls, item: Items) -> Self:
+        """Returns what is seen of an item once every call that it has is paid for."""
+        return cls.of_cells(item, item.available)
+
+    @classmethod
     def of_cells(cls, item: Items, asked: Bool[Array, "agent sample"]) -> Self:
         """Returns the evidence of some cells without playing an episode, for fitting.
 

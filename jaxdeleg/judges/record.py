@@ -33,7 +33,7 @@ class Record(NamedTuple):
     def of(cls, items: Items) -> Self:
         """Returns the record of the items."""
         items, schema = items.first_samples(1), items.schema
-        answer = jax.vmap(Evidence.of_cells)(items, items.available).answer[..., 0]
+        answer = jax.vmap(Evidence.complete)(items).answer[..., 0]
         codes = jnp.arange(schema.num_classes + schema.free_form * items.num_agents)
         possible = jnp.broadcast_to(codes < schema.num_classes, (len(items), len(codes)))
         marks = None if schema.free_form else ballots(answer, len(codes))

@@ -58,6 +58,10 @@ class SoloJudge(struct.PyTreeNode):
         verdict = Verdict(answer[leader], probability[leader], agent)
         return Belief(probability, jnp.diag(asked.astype(probability.dtype)), leader, verdict)
 
+    def chances(self, items: Items) -> Float[Array, "item agent"]:
+        """Returns each agent's chance of being right on each item, had it been asked."""
+        return jax.vmap(lambda item: self(Evidence.complete(item)).probability)(items)
+
     def class_probabilities(self, evidence: Evidence) -> Float[Array, "agent class"]:
         """Gives each first answer its chance of being right, and the other classes the rest.
 

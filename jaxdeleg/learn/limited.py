@@ -9,11 +9,12 @@ from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Metrics, Need, Verdict, View
-from jaxdeleg.judges import Evidence, SoloJudge
+from jaxdeleg.judges import SoloJudge
 from jaxdeleg.learn.qlearning import masked
 from jaxdeleg.learn.reload import reload
 from jaxdeleg.numerics.arrays import matmul
 from jaxdeleg.numerics.checks import check_count, check_number
+from jaxdeleg.numerics.draws import drawn
 from jaxdeleg.policies.ranking import solo_utility
 from jaxdeleg.policies.shortlisted import OnShortlist, Shortlisted
 
@@ -48,7 +49,7 @@ class Escalation(Memoryless, struct.PyTreeNode):
         cuts = jnp.zeros((agents, 1))
         levels = min(levels, len(items) // LEVEL_ITEMS)
         if items.confidence is not None and levels > 1:
-            chance = _chances(solo, items)
+            chance = solo.chances(items)
             shares = jnp.arange(1, levels) / levels
             quantiles = jnp.nanquantile(jnp.where(chance > 0, chance, jnp.nan), shares, 0)
             # The margin keeps equal confidences in one level, however they are rounded.
@@ -60,7 +61,7 @@ class Escalation(Memoryless, struct.PyTreeNode):
         asked = view.asked[:, 0]
         state = (asked * (1 + self.states(self.solo(view).probability))).sum()
         reach = self.chances[jnp.where(asked.sum() == 1, state, 0)].cumsum()
-        action = (reach[:-1] <= self.luck[asked.any().astype(int)] * reach[-1]).sum()
+        action = drawn(reach[:-1], self.luck[asked.any().astype(int)] * reach[-1])
         action = jnp.where(asked.any(), action, self.openers(view.legal)[action])
         return Action(Action.one(action, view).ask & view.legal & ~asked & (asked.sum() < 2))
 
@@ -107,7 +108,7 @@ class Model(NamedTuple):
 
     @classmethod
     def of(cls, policy: Escalation, items: Items, params: EnvParams) -> Self:
-        chance, agents = _chances(policy.solo, items), items.num_agents
+        chance, agents = policy.solo.chances(items), items.num_agents
         legal, score, cost = (each[..., 0] for each in (items.available, items.score, items.cost))
         levels = policy.cuts.shape[1] + 1
         inside = jax.nn.one_hot(policy.states(chance) % levels, levels) * legal[..., None]
@@ -216,8 +217,3 @@ class Reload(OnShortlist):
             "limit": limit,
             "cost": model.assess(chances)[1][1],
         }
-
-
-def _chances(solo: SoloJudge, items: Items) -> Float[Array, "item agent"]:
-    """Returns each agent's chance of being right on each item, by its own confidence."""
-    return jax.vmap(lambda item: solo(Evidence.of_cells(item, item.available)).probability)(items)

@@ -93,7 +93,7 @@ class NeuralRouter(OnShortlist):
 
         def one(weights: Any, old: Any, item: Items, key: PRNGKeyArray) -> Array:
             now, drawn = (policy.replace(weights=w).scores(item.features) for w in (weights, old))
-            everything = Evidence.of_cells(item, item.available)
+            everything = Evidence.complete(item)
             p = policy.solo.class_probabilities(everything) if policy.pooled else None
             return self.loss(now, drawn, item, p, key)
 

@@ -128,7 +128,7 @@ class OffSwitch(struct.PyTreeNode):
             for part in (parts.train, parts.validation, parts.test)
         )
         judge = SoloJudge.fit(train + validation)
-        beliefs = jax.vmap(lambda item: judge(Evidence.of_cells(item, item.available)))(test)
+        beliefs = jax.vmap(lambda item: judge(Evidence.complete(item)))(test)
 
         @jax.vmap
         def game(right: Float[Array, ""]) -> Deference:

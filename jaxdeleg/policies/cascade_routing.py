@@ -85,7 +85,7 @@ class CascadeRouting(OnShortlist):
         train = train.fold_samples(1)
         judge = VoteJudge.fit(train, judge_key, max_asks=train.num_agents, steps=500)
         quality = map_items(
-            lambda item, _: judged_quality(judge, Evidence.of_cells(item, item.available)),
+            lambda item, _: judged_quality(judge, Evidence.complete(item)),
             train[:5000],
         )
         mean = train[:5000].agent_means(quality[..., None])

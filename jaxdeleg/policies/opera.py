@@ -84,9 +84,7 @@ class Opera(OnShortlist):
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
     ) -> tuple[OperaPolicy, Metrics]:
         solo, items = SoloJudge.fit(train), validation[:MAX_ITEMS].first_samples(1)
-        p = map_items(
-            lambda item, _: solo.class_probabilities(Evidence.of_cells(item, item.available)), items
-        )
+        p = map_items(lambda item, _: solo.class_probabilities(Evidence.complete(item)), items)
         is_label = jax.nn.one_hot(items.label, p.shape[-1])
         auc = jax.vmap(jax.vmap(area_under_curve, 1), (1, None))(p, is_label)
         temperatures = jnp.array(self.temperatures)

@@ -79,7 +79,7 @@ class WindowCascade(OnShortlist):
         known = (train + validation).first_samples(1)
         solo = SoloJudge.fit(known)
         alone = map_items(
-            lambda item, _: solo.class_probabilities(Evidence.of_cells(item, item.available)), known
+            lambda item, _: solo.class_probabilities(Evidence.complete(item)), known
         ).max(-1)
         by_accuracy = jnp.argsort(-known.accuracy())
 

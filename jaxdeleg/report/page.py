@@ -13,9 +13,9 @@ from jaxdeleg.report import paths, plots, style, tables
 from jaxdeleg.sweeps import Savings, SweepResult
 from jaxdeleg.sweeps.wording import amount, counted_points, percent, points
 
-MOST_AGENTS = 15
-MOST_GROUPS = 60
-MOST_COLUMNS = 4
+MAX_AGENTS = 15
+MAX_GROUPS = 60
+MAX_COLUMNS = 4
 BINS = 10
 
 
@@ -52,7 +52,7 @@ def render(
         pool=pool,
         worth=_worth(pool),
         trees=[] if tables.why_unsaved(savings) else paths.trees(result, savings.choice),
-        replayed=min(paths.MOST_ITEMS, result.splits.test.shape[1]),
+        replayed=min(paths.MAX_ITEMS, result.splits.test.shape[1]),
         calibration=plots.calibration(bins),
         miscalibration=(bins.share * (bins.stated - bins.right).abs()).sum(),
         curves={
@@ -60,8 +60,8 @@ def render(
             for name, trial in result.trials.items()
             if {"curve", "updates"} <= trial.metrics.keys()
         },
-        groups=None if groups is None else tables.groups(groups[:MOST_GROUPS]),
-        more_groups=0 if groups is None else max(len(groups) - MOST_GROUPS, 0),
+        groups=None if groups is None else tables.groups(groups[:MAX_GROUPS]),
+        more_groups=0 if groups is None else max(len(groups) - MAX_GROUPS, 0),
         notes=tables.notes(result, savings, summary),
     )
 
@@ -87,7 +87,7 @@ def _asks(result: SweepResult, savings: Savings) -> dict[str, Any]:
     """Returns the calls per item to the busiest agents, by the recommendation and first policy."""
     name, trial = next(iter(result.trials.items()))
     weights = np.array(result.cost_weights)
-    columns = np.argsort(weights)[plots.spread_out(len(weights), MOST_COLUMNS)]
+    columns = np.argsort(weights)[plots.spread_out(len(weights), MAX_COLUMNS)]
     by_weight = trial.test.asks_by_agent.mean(0)[columns].T
     agents = plots.agent_figures(result.table).assign(
         own=savings.test.asks_by_agent.mean(0), busy=by_weight.mean(1), by_weight=by_weight.tolist()
@@ -96,9 +96,9 @@ def _asks(result: SweepResult, savings: Savings) -> dict[str, Any]:
     return {
         "policy": name,
         "weights": weights[columns],
-        "agents": list(agents[:MOST_AGENTS].itertuples()),
-        "others": len(agents[MOST_AGENTS:]),
-        "others_calls": agents.own.iloc[MOST_AGENTS:].sum(),
+        "agents": list(agents[:MAX_AGENTS].itertuples()),
+        "others": len(agents[MAX_AGENTS:]),
+        "others_calls": agents.own.iloc[MAX_AGENTS:].sum(),
         "most": max(agents.own.max(), by_weight.max(), 1),
     }
 
@@ -115,7 +115,7 @@ def _worth(pool: Diagnosis) -> tables.Grid:
             f"{row.closest} ({row.correlation:.2f})" if row.closest else "-",
             row.verdict,
         ]
-        for row in pd.concat([pool.agents[earns], pool.agents[~earns]])[:MOST_AGENTS].itertuples()
+        for row in pd.concat([pool.agents[earns], pool.agents[~earns]])[:MAX_AGENTS].itertuples()
     ]
     return tables.Grid(["Agent", "Credit", "Gain", "Price", "Errs most like", "Verdict"], rows)
 

@@ -13,8 +13,8 @@ from jaxdeleg.serve.live import parts_of
 from jaxdeleg.serve.roster import Roster
 from jaxdeleg.sweeps import Choice, SweepResult
 
-MOST_ITEMS = 600
-MOST_BRANCHES = 4
+MAX_ITEMS = 600
+MAX_BRANCHES = 4
 LEAST_SHARE = 0.02
 USUAL = 0.8
 """What is said of a branch's confidences or answers holds for this share of its items."""
@@ -50,7 +50,7 @@ class Branch:
 def trees(result: SweepResult, choice: Choice) -> list[tuple[str, float, Branch]]:
     """Replays the chosen seed's test items, and returns each part's name, share and tree."""
     roster = Roster.of(choice.table, choice.train)
-    items = result.splits.test[choice.row, :MOST_ITEMS]
+    items = result.splits.test[choice.row, :MAX_ITEMS]
     found = []
     for (candidate, share), part in zip(choice.parts, parts_of(choice), strict=True):
         policy, paths = LivePolicy([part], roster), []
@@ -73,7 +73,7 @@ def tree(paths: Sequence[Path], has_answers: bool) -> Branch:
             groups[_agreement(calls) if has_answers else "", asks].append(path)
         ranked = sorted(groups.items(), key=lambda pair: -len(pair[1]))
         common = [pair for pair in ranked if len(pair[1]) >= LEAST_SHARE * len(paths)]
-        listed = (common if depth else ranked)[:MOST_BRANCHES]
+        listed = (common if depth else ranked)[:MAX_BRANCHES]
         actions = Counter(agreement for agreement, _ in groups)
         branches = tuple(
             grow(group, depth + 1, _seen(agreement, group, depth, actions[agreement] > 1), asks)

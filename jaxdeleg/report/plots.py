@@ -13,8 +13,8 @@ from jaxdeleg.sweeps import Savings, SweepResult
 from jaxdeleg.sweeps.wording import amount
 from jaxdeleg.tables import AnswerTable
 
-MOST_CURVES = 6
-MOST_LABELS = 12
+MAX_CURVES = 6
+MAX_LABELS = 12
 
 
 @styled()
@@ -110,7 +110,7 @@ def _name_agents(axes: Axes, agents: pd.DataFrame, summary: pd.DataFrame) -> Non
     places = to_axes(agents[["cost", "accuracy"]].to_numpy())
     markers = np.vstack([places, to_axes(summary[["cost", "accuracy"]].to_numpy())])
     taken = [(x - 0.004, x + 0.004, y) for x, y in markers]
-    for name, (x, y) in zip(agents.index[:MOST_LABELS], places, strict=False):
+    for name, (x, y) in zip(agents.index[:MAX_LABELS], places, strict=False):
         text = short(name)
         width = 0.0105 * len(text)
         for left, align in ((x + 0.015, "left"), (x - 0.015 - width, "right")):
@@ -145,7 +145,7 @@ def learning_curves(result: SweepResult, policy: str) -> Figure:
     """Validation utility during training: the mean over seeds, and the middle 80% of them."""
     figure, axes = _small_figure()
     metrics = result.trials[policy].metrics
-    columns = np.argsort(result.cost_weights)[spread_out(len(result.cost_weights), MOST_CURVES)]
+    columns = np.argsort(result.cost_weights)[spread_out(len(result.cost_weights), MAX_CURVES)]
     for column, colour in zip(columns, COLOURS, strict=False):
         updates, curves = metrics["updates"][0, column], np.asarray(metrics["curve"][:, column])
         axes.fill_between(updates, *np.quantile(curves, [0.1, 0.9], 0), fc=colour, alpha=0.12)

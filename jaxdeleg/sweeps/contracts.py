@@ -22,6 +22,7 @@ from jaxdeleg.sweeps.simulation_result import SimulationResult
 from jaxdeleg.sweeps.statistics import LEVEL, Interval
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.splits import Split
+from jaxdeleg.tables.table import check_table
 from jaxdeleg.tables.wording import counted, listed, quoted
 
 MIN_ROWS = 30
@@ -53,8 +54,7 @@ def contract(
     Raises:
         InputError: If a setting is out of range, or the table lacks the agent or is too small.
     """
-    if not isinstance(table, AnswerTable):
-        raise InputError(f"expected a table from jaxdeleg.load, not a {type(table).__name__}")
+    check_table(table)
     ProviderContract(None, value, margin).check()
     table, notes = _without_rare_agents(table, agent)
     position = None if agent is None else table.agents.index(agent)
@@ -88,9 +88,7 @@ def _without_rare_agents(table: AnswerTable, agent: str | None) -> tuple[AnswerT
     rows = table.available[table.scored, :, 0].sum(0)
     needed = min(MIN_ROWS, -(-rows.max() // 2))
     kept = rows >= needed
-    if agent is not None and agent not in table.agents:
-        raise InputError(f"{table.name}: no agent {quoted(agent)}; it has {listed(table.agents)}")
-    if agent is not None and not kept[at := table.agents.index(agent)]:
+    if agent is not None and not kept[at := table.position(agent)]:
         raise InputError(
             f"{table.name}: {quoted(agent)} has {counted(rows[at], 'scored item')}, "
             f"and a contract needs {needed}"

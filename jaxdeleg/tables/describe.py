@@ -4,8 +4,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from jaxdeleg.errors import InputError
-from jaxdeleg.tables.table import NO_ANSWER, AnswerTable
+from jaxdeleg.tables.table import NO_ANSWER, AnswerTable, check_table
 from jaxdeleg.tables.wording import counted, listed
 
 _CELLS_AT_ONCE = 2**22
@@ -56,8 +55,7 @@ class Description(TypedDict):
 
 def describe(table: AnswerTable) -> Description:
     """Returns what `jaxdeleg inspect` shows. These figures are in hindsight, over all items."""
-    if not isinstance(table, AnswerTable):
-        raise InputError(f"expected a table from jaxdeleg.load, not a {type(table).__name__}")
+    check_table(table)
     has_answers, calls = table.has_answers, table.available.sum(2, dtype=np.int32)
     asked = calls > 0
 

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.tables.features import ARRAY, GROUP, TEXT, Feature, vectors
+from jaxdeleg.tables.wording import listed, quoted
 
 NO_ANSWER = -1
 """The code of an empty answer, of a cell without a row, and of an unknown label."""
@@ -75,6 +76,12 @@ class AnswerTable:
         """False for a table of scores alone, which supports routing but no voting."""
         return bool((self.answer != NO_ANSWER).any())
 
+    def position(self, agent: str) -> int:
+        """Returns an agent's place in `agents`. Raises `InputError` if there is no such agent."""
+        if agent not in self.agents:
+            raise InputError(f"{self.name}: no agent {quoted(agent)}; it has {listed(self.agents)}")
+        return self.agents.index(agent)
+
     def take(self, items: np.ndarray) -> Self:
         """Returns the table of the given items: their positions, or a mask."""
         values = {each.name: getattr(self, each.name) for each in fields(self)}
@@ -113,3 +120,9 @@ class AnswerTable:
     def __repr__(self) -> str:
         items, agents, samples = self.answer.shape
         return f"AnswerTable({self.name!r}, {items=}, {agents=}, {samples=})"
+
+
+def check_table(table: Any) -> None:
+    """Raises `InputError` unless this is an `AnswerTable`."""
+    if not isinstance(table, AnswerTable):
+        raise InputError(f"expected a table from jaxdeleg.load, not a {type(table).__name__}")

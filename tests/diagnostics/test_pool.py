@@ -86,8 +86,8 @@ def test_scores_alone_bound_the_gain_and_one_agent_is_one_voice():
 
 
 def test_large_tables_are_sampled(monkeypatch):
-    monkeypatch.setattr(pool, "MOST_ITEMS", 400)
-    monkeypatch.setattr(pool, "MOST_AGENTS", 150)
+    monkeypatch.setattr(pool, "MAX_ITEMS", 400)
+    monkeypatch.setattr(pool, "MAX_AGENTS", 150)
     found = jd.diagnose(synthetic([0.7] * 200, items=600, coverage=0.03, samples=2))
     assert (found.items, len(found.agents)) == (400, 150)
     assert found.size == approx(5, abs=0.5)

@@ -13,12 +13,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from jaxdeleg.env import core
 from jaxdeleg.env.protocols import Memoryless
 from jaxdeleg.env.types import Action, EnvParams, State, View
-from jaxdeleg.errors import InputError
 from jaxdeleg.judges import Belief, Judge, SoloJudge, Verdict, VoteJudge
 from jaxdeleg.numerics.checks import check_choice, check_count, check_number
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.splits import Split, split
+from jaxdeleg.tables.table import check_table
 
 JUDGE_ASKS = 8
 """The default judge is fitted on up to about this many answers to an item."""
@@ -82,8 +82,7 @@ class Simulator(struct.PyTreeNode):
         Raises:
             InputError: If an option is out of range, or the table is too small to split.
         """
-        if not isinstance(table, AnswerTable):
-            raise InputError(f"expected a table from jaxdeleg.load, not a {type(table).__name__}")
+        check_table(table)
         check_choice("part", part, *Split._fields, "all")
         check_number("cost_weight", cost_weight, 0)
         check_count("seed", seed, 0, 2**32 - 1)

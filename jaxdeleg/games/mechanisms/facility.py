@@ -6,7 +6,7 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
-from jaxdeleg.numerics.arrays import Numbers, check_shape, near_best, solver, tie_tolerance
+from jaxdeleg.numerics.arrays import Numbers, check_shape, favoured_best, solver, tie_tolerance
 from jaxdeleg.numerics.checks import check_choice, check_count
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.portable import ratio
@@ -85,8 +85,8 @@ def _locate(points: Array, rule: str, resolution: int) -> Float[Array, ""]:
     if rule == "gini":
         grid = _grid(points, resolution)
         utilities = 1 - jnp.abs(grid[:, None] - points)
-        fairest = near_best(jax.vmap(_equality)(utilities), tie_tolerance(points))
-        return grid[jnp.where(fairest, jnp.nansum(utilities, 1), -1).argmax()]
+        equality = jax.vmap(_equality)(utilities)
+        return grid[favoured_best(equality, jnp.nansum(utilities, 1), tie_tolerance(points))]
 
     # The log of the product is concave. Its slope finds the top to full precision, where
     # comparing values would lose half the digits.

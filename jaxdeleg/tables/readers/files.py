@@ -17,7 +17,7 @@ from jaxdeleg.tables.limits import ARCHIVE_BYTES, FILE_BYTES, LIMITS, check_limi
 from jaxdeleg.tables.wording import quoted
 
 _BLOCK = 2**18
-_MOST_DEFLATED = 1032  # The most bytes that one byte of a gzip file can unpack to.
+_MAX_DEFLATED = 1032  # The most bytes that one byte of a gzip file can unpack to.
 _ZIP_METHODS = (0, 8, 93)  # None, Deflate and Zstandard.
 _ZIP_BLOCK = 2**12
 
@@ -63,7 +63,7 @@ def read_bytes(path: Path) -> bytes:
         if path.suffix.lower() != ".gz":
             return file.read() if size else b"".join(_blocks(file, path))  # A pipe has no size.
         with gzip.open(file) as stream:
-            if size * _MOST_DEFLATED <= LIMITS[FILE_BYTES]:
+            if size * _MAX_DEFLATED <= LIMITS[FILE_BYTES]:
                 return b"".join(_blocks(stream, path))
             size = sum(map(len, _blocks(stream, path)))  # Measured before any of it is kept.
             stream.seek(0)
