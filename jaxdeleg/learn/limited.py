@@ -189,9 +189,7 @@ class Reload(OnShortlist):
         model = Model.of(policy, items, params)
         price = jnp.append(params.expected_cost, 0)
         alone = (model.reached * model.later[1, :, -1]).sum(-1)
-        limit = (
-            alone[policy.merit.argmax()] if self.limit is None else jnp.asarray(self.limit, float)
-        )
+        limit = jnp.asarray(alone[policy.merit.argmax()] if self.limit is None else self.limit)
         # A cost's variance is about the limit times the top price at most, so in this unit one
         # size of step is stable on any table. For the same reason dear actions start out rare.
         modest = jnp.maximum(limit, 1e-6 * params.cost_scale)

@@ -54,7 +54,8 @@ class TeamLearner(OnShortlist):
         check_count("rounds", self.rounds, most=MAX_ROUNDS)
         check_count("max_agents", self.max_agents)
         check_count("max_samples", self.max_samples, most=1)
-        if not isinstance(self.loop, kind := type(self.__dataclass_fields__["loop"].default)):
+        kind: Any = type(self.__dataclass_fields__["loop"].default)
+        if type(self.loop) is not kind:
             raise InputError(f"loop must be a {kind.__name__}, not {self.loop!r:.60}.")
         for field in fields(self.loop):
             name, value = f"loop.{field.name}", getattr(self.loop, field.name)
