@@ -1,8 +1,9 @@
+import jax
 import numpy as np
 import pytest
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, softmax
-from solver_probe import Probe, random_and_degenerate
+from solver_probe import Probe, quickly_compiled, random_and_degenerate
 
 from jaxdeleg.games import (
     Status,
@@ -55,6 +56,19 @@ def test_one_step_towards_an_uneven_mix_fails_and_reports_its_gap():
     assert found.gap[0] == pytest.approx(np.abs(misses).max())
 
 
+def test_one_step_reports_the_gain_from_deviating_and_succeeds_only_where_there_is_none():
+    one_step = quickly_compiled(jax.vmap(lambda g: risk_averse_equilibrium(g, 0.0, max_steps=1)))
+    found = jax.device_get(one_step(GAMES))
+    row, col = found.strategies
+    values = np.einsum("gij,gj->gi", GAMES[:, 0], col), np.einsum("gij,gi->gj", GAMES[:, 1], row)
+    gain = np.max(
+        [v.max(1) - (v * mix).sum(1) for v, mix in zip(values, (row, col), strict=True)], 0
+    )
+    assert found.gap == pytest.approx(gain, abs=1e-4)
+    assert (found.status == Status.FAILED).any()
+    assert (gain[found.status == Status.SOLVED] < 1e-3).all()
+
+
 def test_gradients_match_finite_differences():
     LOGIT.check_gradient(GAMES[:32], [4], [2000], fixed=[2])
     RISK_AVERSE.check_gradient(GAMES[:32], [0.7], [0.02])
@@ -92,6 +106,7 @@ def test_a_risky_and_a_safe_action():
     found = respond([payoffs], [others], [0.5, 0])
     assert found.mix == pytest.approx(np.array([[0.25, 0.75], [1, 0]]), abs=1e-5)
     assert found.mean[0] - 0.5 * found.risk[0] == pytest.approx(3.125)
+    assert (found.mean[1], found.risk[1]) == pytest.approx((4, 4), abs=1e-4)
     safest = Probe(least_risk_mix, "mix")
     found = safest([payoffs], [others], [3.25, 4.5])
     assert found.status.tolist() == [Status.SOLVED, Status.INFEASIBLE]
