@@ -32,8 +32,11 @@ QUICK_COMPILE: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
-    # The first pass would undo `stored`. Chunks keep all cores busy, so no kernel need be split.
-    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+    # The first pass would undo `stored`, and the second cannot compile it. The third splits kernels
+    # among threads, but chunks keep all cores busy.
+    "xla_disable_hlo_passes": (
+        "cse_barrier_expander,small-while-loop-hoisting,cpu-parallel-task-assigner"
+    ),
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,
 }
@@ -246,9 +249,12 @@ def _kept_program(trial: Any, learner: Any, devices: tuple[Any, ...], *shapes: A
 def compiler_options() -> dict[str, Any]:
     """Returns those of the quick settings that apply to this device and this release of XLA."""
 
+    def probe(start: Any) -> Any:
+        return jax.lax.while_loop(lambda each: each < 9, lambda each: stored(each) + 1, start)
+
     def known(options: dict[str, Any]) -> dict[str, Any]:
         try:
-            jax.jit(stored).lower(0.0).compile(options)
+            jax.jit(probe).lower(0.0).compile(options)
         except jax.errors.JaxRuntimeError:
             return {}
         return options
