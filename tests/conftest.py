@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 LEVEL = "xla_backend_optimization_level"
+SLOWEST = ("test_conformance.py", "test_docs.py", "test_sweep.py", "test_training_examples.py")
 QUICKER_STILL = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 
 
@@ -23,12 +24,19 @@ def pytest_configure(config):
     gc.set_threshold(200_000)  # Tracing makes very many objects.
     if hasattr(config, "workerinput"):
         return
+    config.option.loadscopereorder = False  # It would sort files by their number of tests.
     cache = tempfile.TemporaryDirectory(prefix="jaxdeleg-tests-")
     config.add_cleanup(cache.cleanup)
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache.name)
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("XLA_FLAGS", f"--{LEVEL}=0 {known(QUICKER_STILL)}")
+
+
+def pytest_collection_modifyitems(items):
+    """Starts the slowest files first, so that no worker is left alone with one at the end."""
+    rank = {name: place for place, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
 
 
 def known(flags):

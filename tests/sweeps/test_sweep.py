@@ -106,7 +106,6 @@ KINDS = {
     "one agent": synthetic([0.9], items=300),
     "eleven agents, sparse, sampled": synthetic([0.9] * 11, items=1000, coverage=0.35, samples=7),
     "fifty agents, free-form": free_form(synthetic([*RANDOM_SKILL[1:], 0.9], items=800)),
-    "scores alone": scores_only(synthetic([0.5, 0.9, 0.6], items=300)),
 }
 
 
@@ -133,7 +132,7 @@ def test_a_seed_means_the_same_in_any_company():
 
 
 def test_default_policies_fit_the_table_and_named_ones_say_what_they_need():
-    table = KINDS["scores alone"]
+    table = scores_only(synthetic([0.5, 0.9, 0.6], items=300))
     learners, left_out = choose(None, Schema.of(table))
     assert list(learners) == ["dqn", "best-single"]
     assert "confidences" in left_out["cascade"] and "needs answers" in left_out["planner"]

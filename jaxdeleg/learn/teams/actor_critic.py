@@ -23,6 +23,7 @@ from jaxdeleg.learn.teams.advantages import (
 )
 from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.descent import batched_like
+from jaxdeleg.numerics.draws import drawn
 
 CRITICS = ("local", "central", "counterfactual", "exact")
 ILLEGAL = -1e9
@@ -225,7 +226,7 @@ def play(
         (state, seen, running), (key, luck) = now, dice
         logs = log_policy(logits(seen.features), seen.legal)
         reach = jnp.exp(logs).cumsum(-1)
-        action = (reach[:, :-1] <= luck * reach[:, -1:]).sum(-1)
+        action = drawn(reach[:, :-1], luck[:, 0] * reach[:, -1])
         taken = action[:, None] == jnp.arange(logs.shape[-1])
         after, reached, outcome = task.step(state, action, key)
         done = ~running | outcome.terminated | outcome.truncated
