@@ -27,7 +27,6 @@ def test_dqn_reaches_the_true_optimum_at_every_cost_weight():
     assert not result.summary().fallback.any()
 
 
-@pytest.mark.usefixtures("optimised")
 def test_textbook_dqn_learns_from_true_rewards_to_ask_the_one_good_agent():
     items = Items.of(synthetic([0.25, 0.95, 0.25], items=4000))
     policy, metrics, params = fit(DQN.textbook(), items[:3000], items[3000:], 0.2)

@@ -77,7 +77,6 @@ SHORT = {"loop": QLearning(updates=600), "judge_steps": 0, "hidden": (32,), "ope
 @pytest.mark.parametrize(
     "learner", [Distributional(**SHORT), Revalued(**SHORT), Grade(batches=150)]
 )
-@pytest.mark.usefixtures("optimised")
 def test_a_variant_learns_to_ask_the_one_good_agent(learner):
     table = synthetic([0.25, 0.95, 0.25], items=3000)
     result = jd.sweep(table, {"it": learner}, cost_weights=[0.2], seeds=1)
