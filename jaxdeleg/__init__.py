@@ -1,10 +1,40 @@
 """Learn whom to ask, when to stop and what to pay from cached answers of many agents.
 
-Names load on first use, so that the command line starts without importing JAX.
+Names load on first use, so that the command line starts without importing JAX. `docs/api.md` lists
+all that is public.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # The same names, for type checkers and editors.
+    from jaxdeleg import diagnostics as diagnostics
+    from jaxdeleg import env as env
+    from jaxdeleg import games as games
+    from jaxdeleg import incentives as incentives
+    from jaxdeleg import judges as judges
+    from jaxdeleg import learn as learn
+    from jaxdeleg import oversight as oversight
+    from jaxdeleg import policies as policies
+    from jaxdeleg import report as report
+    from jaxdeleg import serve as serve
+    from jaxdeleg import sweeps as sweeps
+    from jaxdeleg import tables as tables
+    from jaxdeleg.aggregation import aggregate as aggregate
+    from jaxdeleg.diagnostics import diagnose as diagnose
+    from jaxdeleg.env import expected_utility as expected_utility
+    from jaxdeleg.errors import InputError as InputError
+    from jaxdeleg.report import plot as plot
+    from jaxdeleg.serve import load_policy as load_policy
+    from jaxdeleg.sweeps import SimulationResult as SimulationResult
+    from jaxdeleg.sweeps import SweepResult as SweepResult
+    from jaxdeleg.sweeps import contract as contract
+    from jaxdeleg.sweeps import load_results as load_results
+    from jaxdeleg.sweeps import paper_table as paper_table
+    from jaxdeleg.sweeps import simulate as simulate
+    from jaxdeleg.sweeps import sweep as sweep
+    from jaxdeleg.tables import AnswerTable as AnswerTable
+    from jaxdeleg.tables import load as load
 
 __version__ = "0.1.0"
 
@@ -17,6 +47,9 @@ _PACKAGES = (
     "learn",
     "oversight",
     "policies",
+    "report",
+    "serve",
+    "sweeps",
     "tables",
 )
 _NAMES = {
