@@ -20,6 +20,7 @@ import shutil
 import sys
 from contextlib import redirect_stdout
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from unittest import mock
@@ -68,21 +69,24 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def less_work(unoptimised, unoptimised_jit):
-    """A sweep keeps two seeds, two cost weights and two default policies, and DQN is plain."""
+    """A sweep keeps two seeds, two cost weights and two default policies, and DQN is the textbook's.
+
+    No program is forgotten, so that later pages find those of earlier ones.
+    """
     seeds, weights, jobs = run.checked_seeds, run.checked_weights, run.jobs_of
+    defaults = {name: registry.LEARNERS[name] for name in ("dqn", "best-single")}
 
     def lighter(learner):
         if not isinstance(learner, jd.learn.DQN):
             return learner
-        return jd.learn.DQN.textbook(loop=jd.learn.QLearning(updates=20), network=learner.network)
+        own_parts = {"judge": learner.judge, "network": learner.network}
+        return jd.learn.DQN.textbook(loop=jd.learn.QLearning(updates=20), **own_parts)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(run, "checked_seeds", lambda given: seeds(given)[:2])
         patch.setattr(run, "checked_weights", lambda given: weights(given)[:2])
         patch.setattr(run, "jobs_of", lambda name, each, grid: jobs(name, lighter(each), grid))
-        patch.setattr(
-            registry, "DEFAULTS", {x: registry.LEARNERS[x] for x in ("dqn", "best-single")}
-        )
+        patch.setattr(registry, "DEFAULTS", defaults)
         patch.setattr(programs, "_kept_program", cache(programs._kept_program.__wrapped__))
         yield
 
@@ -131,6 +135,7 @@ class Reader:
         assert rounded(block.text) == rounded(self.printed)
 
     def _command(self, words, stopped):
+        """A command whose comment says "stopped" is ended before it writes its results."""
         match words:
             case [] | ["pip", "install", *_] | ["pytest", *_]:
                 pass
@@ -160,11 +165,7 @@ def rounded(text):
     return json.loads(text, parse_float=lambda number: round(float(number), 6))
 
 
-def name(page):
-    return page.name
-
-
-@pytest.mark.parametrize("page", [each for each in PAGES if blocks(each)], ids=name)
+@pytest.mark.parametrize("page", [each for each in PAGES if blocks(each)], ids=attrgetter("name"))
 def test_every_block_runs(page, files, less_work, tmp_path, monkeypatch):
     reader = Reader(page)
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "reader"))
@@ -176,7 +177,7 @@ def test_every_block_runs(page, files, less_work, tmp_path, monkeypatch):
         follow(block)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name)
+@pytest.mark.parametrize("page", PAGES, ids=attrgetter("name"))
 def test_every_link_resolves(page):
     for link in re.findall(r"\]\((?!https?:)(.*?)\)", prose(page)):
         path, _, anchor = link.partition("#")
