@@ -50,10 +50,11 @@ TYPES: dict[str, Any] = {
         *(evoroute.EvoRoutePolicy, roster.RosterPolicy),
         *(critic.Critic, critic.QPolicy, network.Ensemble, network.QNetwork),
         *(distributional.DistributionalCritic, revalued.SubsetPolicy, grade.GatePolicy),
-        *(teams.Team, teams.TeamPolicy, limited.Escalation),
+        *(teams.Team, limited.Escalation),
     )
-}
-"""A new kind of policy can be saved once its dataclasses are listed here."""
+} | {"teams.TeamPolicy": teams.TeamPolicy}
+"""A new kind of policy can be saved once its dataclasses are listed here, each by its own name."""
+_NAMES = {kind: name for name, kind in TYPES.items()}
 
 
 def encode(value: Any, arrays: dict[str, np.ndarray], path: str) -> Any:
@@ -72,9 +73,9 @@ def encode(value: Any, arrays: dict[str, np.ndarray], path: str) -> Any:
         return list(children(enumerate(value)).values())
     if kind is dict:
         return {"dict": children(value.items())}
-    if TYPES.get(kind.__name__) is kind:
+    if kind in _NAMES:
         pairs = ((name, getattr(value, name)) for name in _field_names(kind))
-        return {"type": kind.__name__, "fields": children(pairs)}
+        return {"type": _NAMES[kind], "fields": children(pairs)}
     raise InputError(f"this policy cannot be saved: the format has no type {kind.__name__}")
 
 
