@@ -11,8 +11,8 @@ import numpy as np
 CASES = {}
 REPEAT_FOR = 0.5
 """A call is repeated for about this many seconds, and its best time counts."""
-SLOW = 3.0
-"""A peer that takes more seconds than this is not repeated; warm it up while making the work."""
+COMMAND_PEAKS = []
+"""The peak memory of each command that was run, in kB."""
 
 
 @dataclass(frozen=True)
@@ -97,13 +97,13 @@ def measure(name, label, data):
     work = case.work(data, case.sizes[label])
     result, first = timed(work.ours)
     run = min(first, best_time(work.ours))
-    whose = resource.RUSAGE_CHILDREN if case.interface == "command" else resource.RUSAGE_SELF
-    row = Row(first - run, run, resource.getrusage(whose).ru_maxrss / 1024)
+    peak = max(COMMAND_PEAKS or [resource.getrusage(resource.RUSAGE_SELF).ru_maxrss])
+    row = Row(first - run, run, peak / 1024)
     if work.peer is None:
         return row
     other, seconds = timed(work.peer)
     work.agree(result, other)
-    if seconds < SLOW and not work.cold:
+    if not work.cold:
         seconds = min(seconds, best_time(work.peer))
     return replace(row, peer=seconds / work.peer_share, cold=work.cold)
 

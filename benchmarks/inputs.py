@@ -13,7 +13,15 @@ import pyarrow as pa
 import pyarrow.csv
 
 import jaxdeleg as jd
-from jaxdeleg.tables.synthetic import synthetic
+from benchmarks.harness import COMMAND_PEAKS
+from jaxdeleg.tables import synthetic
+
+LAUNCHER = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss)
+sys.exit(bool(status))
+"""
 
 
 def real(data, name):
@@ -66,11 +74,18 @@ def command(*arguments):
     """Returns a call of `jaxdeleg` in a new folder. Its compilation cache starts empty."""
     environment = os.environ | {"XDG_CACHE_HOME": str(new_folder())}
     program = Path(sys.executable).with_name("jaxdeleg")
-    words = [program, *map(str, arguments)]
-    return lambda: subprocess.check_output(words, cwd=new_folder(), env=environment, text=True)
+    return lambda: _launch([program, *arguments], environment)
 
 
 def script(code, *arguments):
     """Returns a call of a peer's Python script, imports included."""
-    words = [sys.executable, "-c", code, *map(str, arguments)]
-    return lambda: subprocess.check_output(words, text=True)
+    return lambda: _launch([sys.executable, "-c", code, *arguments], os.environ)
+
+
+def _launch(words, environment):
+    """Returns a program's output. A small launcher keeps this process out of its peak memory."""
+    words = [sys.executable, "-S", "-c", LAUNCHER, *map(str, words)]
+    output = subprocess.check_output(words, cwd=new_folder(), env=environment, text=True)
+    output, _, peak = output.rstrip().rpartition("\n")
+    COMMAND_PEAKS.append(int(peak))
+    return output
