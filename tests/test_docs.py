@@ -68,7 +68,7 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def less_work(unoptimised, unoptimised_jit):
+def less_work():
     """A sweep keeps two seeds, two cost weights and two default policies, with textbook DQN.
 
     No program is forgotten, so that later pages find those of earlier ones.

@@ -1,10 +1,6 @@
 import runpy
 from pathlib import Path
 
-import pytest
-
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 def test_the_example_trains_a_team_that_nears_the_best_agent(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
