@@ -52,6 +52,8 @@ CASES = [
 
 def run(kind, name):
     learner = quick(LEARNERS[name], fallback=False, openings=0)
+    if name != "dqn" and hasattr(learner, "judge_steps"):
+        learner = replace(learner, judge_steps=0)  # Its variants would train the very same judge.
     return sweep(TABLES[kind], {name: learner}, cost_weights=[WEIGHT], seeds=[4, 7])
 
 
