@@ -31,8 +31,6 @@ def measure(folder, options):
     policies = options.policies and options.policies.split(",")
     result = jd.sweep(table, policies, cost_weights=options.cost_weights, seeds=options.seeds)
     summary = result.summary(versus="dqn" if "dqn" in result.trials else None)
-    for part in ("compile", "run"):
-        summary[part] = [getattr(result.timings[name], part) for name in summary.policy]
     return {
         "rows": summary.assign(table=folder.name).to_dict("records"),
         "savings": result.savings().figures() if table.priced else None,
@@ -61,9 +59,6 @@ def show(found):
     for weight, part in rows.groupby("cost_weight"):
         print(f"### Cost weight {weight:g}\n")
         print(markdown(part.pivot(index="policy", columns="table", values="cell").loc[order]))
-    seconds = rows.groupby("policy")[["compile", "run"]].median().round(1).loc[order]
-    print("### Median seconds a table\n")
-    print(markdown(seconds))
     print("### Savings\n\n| Table | Baseline | Verdict | Saving | Accuracy, points |")
     print("|---|---|---|--:|--:|")
     for name, each in found.items():

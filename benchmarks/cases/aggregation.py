@@ -12,6 +12,7 @@ from benchmarks.inputs import command, csv_file, new_folder, script
 
 ITERATIONS = 20
 CROWDS = {"2,500 votes": 500, "250,000 votes": 50_000}
+REAL = ("crowd_bluebirds", "crowd_sentiment")
 CROWD_KIT = """
 import sys, pandas as pd
 from crowdkit.aggregation import DawidSkene
@@ -31,9 +32,13 @@ def crowd(items):
     return pd.DataFrame({"item": item, "agent": agent, "answer": answer}).astype(str)
 
 
-def against_crowd_kit(items, model, least, method, **options):
+def real_crowd(folder):
+    frame = pd.read_csv(folder / "answers.csv.gz", dtype=str, keep_default_na=False)
+    return frame[["item", "agent", "answer"]]
+
+
+def against_crowd_kit(frame, model, least, method, **options):
     """The answers must be the same on a share `least` of the items; ties are broken differently."""
-    frame = crowd(items)
 
     def peer():
         with warnings.catch_warnings(action="ignore"):
@@ -45,19 +50,20 @@ def against_crowd_kit(items, model, least, method, **options):
     return Work(lambda: jd.aggregate(frame, method, **options), peer, agree)
 
 
-@case("Dawid-Skene", CROWDS, peer="crowd-kit")
-def dawid_skene(data, items):
+@case("Dawid-Skene", CROWDS | {name: name for name in REAL}, peer="crowd-kit")
+def dawid_skene(data, size):
     from crowdkit.aggregation import DawidSkene
 
     model = DawidSkene(n_iter=ITERATIONS, tol=-np.inf)
-    return against_crowd_kit(items, model, 0.99, "dawid-skene", iterations=ITERATIONS, smoothing=0)
+    frame = real_crowd(data / size) if size in REAL else crowd(size)
+    return against_crowd_kit(frame, model, 0.99, "dawid-skene", iterations=ITERATIONS, smoothing=0)
 
 
 @case("plurality", CROWDS, peer="crowd-kit")
 def plurality(data, items):
     from crowdkit.aggregation import MajorityVote
 
-    return against_crowd_kit(items, MajorityVote(), 0.85, "plurality")
+    return against_crowd_kit(crowd(items), MajorityVote(), 0.85, "plurality")
 
 
 @case("aggregate, Dawid-Skene", CROWDS, peer="a crowd-kit script", interface="command")
