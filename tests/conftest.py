@@ -1,6 +1,7 @@
 """Tests spend their time compiling, so they share a cache and ask XLA for no optimisation.
 
-A test that runs for long, or that guards against wrong code from XLA, uses `optimised`.
+A test uses `optimised` if it runs for long, guards against wrong code from XLA, or compares bits
+with another process, whose sweeps are optimised.
 """
 
 import gc

@@ -13,7 +13,9 @@ import pytest
 
 import jaxdeleg as jd
 
-COMMAND = [sys.executable, "-c", "from jaxdeleg.cli import main; main()", "run"]
+# A shell's background job, and all that it starts, would otherwise ignore Ctrl-C.
+HEED_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+COMMAND = [sys.executable, "-c", f"{HEED_CTRL_C}; from jaxdeleg.cli import main; main()", "run"]
 MODULE = """
 import os, time
 import jax

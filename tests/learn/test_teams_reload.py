@@ -102,7 +102,10 @@ def test_on_a_table_the_last_iterate_is_the_best_random_policy_within_the_limit(
         (lambda: Reload(limit=-1), "limit"),
         (lambda: Reload(updates=0), "updates"),
         (lambda: jd.simulate(process(limits=[1.0])), "limits must have shape"),
-        (lambda: jd.simulate(process(transitions=np.ones((3, 3, 3)))), "sum of transitions"),
+        (
+            lambda: jd.simulate(process(transitions=np.ones((3, 3, 3)))),
+            "sum of a row of transitions",
+        ),
         (lambda: jd.simulate(process(policy_step=np.nan)), "policy_step"),
     ],
 )

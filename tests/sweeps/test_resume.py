@@ -19,6 +19,7 @@ SEEDS = 600
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
+@pytest.mark.usefixtures("optimised")  # As in the other processes, for equal last bits.
 def test_a_sweep_killed_ten_times_ends_as_an_uninterrupted_one(tmp_path):
     whole = jd.sweep(TABLE, [Noisy()], seeds=SEEDS)
     script = Path(__file__).with_name("kill_and_resume.py")

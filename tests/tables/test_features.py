@@ -81,6 +81,7 @@ def test_bad_arrays_are_refused(array, message):
 
 def test_a_sentence_encoder_puts_paraphrases_together():
     pytest.importorskip("onnxruntime", reason="needs the encoder extra, and downloads a model")
+    pytest.importorskip("tokenizers", minversion="1")
     texts = [
         "How do I get a refund?",
         "What is the boiling point of water?",
