@@ -26,7 +26,7 @@ def show_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], justify: JustifyMethod = "right"
 ) -> None:
     """Prints a table whose first column holds names and the others figures."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for position, header in enumerate(headers):
         table.add_column(plain(header), justify=justify if position else "left", overflow="fold")
     for row in rows:

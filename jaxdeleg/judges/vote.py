@@ -158,7 +158,7 @@ class VoteJudge(struct.PyTreeNode):
             return cls(None, None, items.schema)
         init_key, train_key = jax.random.split(key)
         judge = cls(None, ConfidenceScale.fit(items), items.schema, edges)
-        example = Evidence.of_cells(items[0], items.available[0])
+        example = Evidence.complete(items[0])
         weights = judge.model.init(init_key, *judge.inputs(example))
 
         def draw(_: Any, key: PRNGKeyArray) -> tuple[Items, Array]:

@@ -14,6 +14,7 @@ from jaxdeleg.env import EnvParams, Items, Metrics
 from jaxdeleg.judges import Judge, SoloJudge, VoteJudge
 from jaxdeleg.learn.asking import AskingTask
 from jaxdeleg.learn.critic import NO_OPENING, Critic, QPolicy
+from jaxdeleg.learn.loop_checks import check_loop
 from jaxdeleg.learn.network import QNetwork
 from jaxdeleg.learn.qlearning import Method, QLearning, one_action, train
 from jaxdeleg.learn.selection import select
@@ -89,6 +90,7 @@ class DQN(OnShortlist):
         key: PRNGKeyArray,
     ) -> tuple[Shortlisted, Metrics]:
         """Fits a policy for each cost weight. Every leaf of the result has that leading axis."""
+        check_loop(self.loop)
         agents, projection, *parts = self.narrow(train, validation, params)
         items, held_out = (each.fold_samples(self.max_samples) for each in parts)
 

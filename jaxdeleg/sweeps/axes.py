@@ -10,6 +10,7 @@ import numpy as np
 from jaxdeleg.errors import InputError
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.splits import Split, split
+from jaxdeleg.tables.table import check_table
 from jaxdeleg.tables.wording import listed, quoted
 
 MAX_SEEDS = 10_000
@@ -45,8 +46,7 @@ def checked_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
 
 def splits_of(table: AnswerTable, seeds: Iterable[int]) -> Split:
     """Returns each seed's split, along a leading axis."""
-    if not isinstance(table, AnswerTable):
-        raise InputError(f"expected a table from jaxdeleg.load, not a {type(table).__name__}")
+    check_table(table)
     return Split(*map(np.stack, zip(*(split(table, seed) for seed in seeds), strict=True)))
 
 

@@ -5,8 +5,6 @@ In the second, each that has an answer may speak. Who has worked is public, an a
 public when it is spoken, and a confidence never does.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -19,12 +17,8 @@ from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Verdict, View
 from jaxdeleg.judges import SoloJudge
 from jaxdeleg.learn.network import QNetwork
 from jaxdeleg.learn.qlearning import Observation, masked
-from jaxdeleg.numerics.arrays import select
+from jaxdeleg.numerics.arrays import select, stored
 from jaxdeleg.policies.routers import vote_weight
-
-Keep = Callable[[Array], Array]
-"""Marks what is to be computed once. Training passes `stored`; a policy cannot, as XLA fails to
-compile that inside a loop as small as one item's."""
 
 
 class Floor(NamedTuple):
@@ -71,11 +65,11 @@ class Team(struct.PyTreeNode):
         accuracy, price = items.accuracy(), params.expected_cost / params.cost_scale
         return cls(SoloJudge.fit(items), accuracy, vote_weight(accuracy), price, rounds)
 
-    @partial(jax.jit, static_argnames="keep")
-    def observe(self, view: View, floor: Floor, keep: Keep = jnp.asarray) -> Observation:
+    @jax.jit
+    def observe(self, view: View, floor: Floor) -> Observation:
         """Returns a row for each member. Its actions are to pass (0), and to work or speak (1)."""
-        chance = keep(jnp.where(floor.worked, self.solo(view).probability, 0))
-        support, agrees = self._tally(view, floor.spoken, keep)
+        chance = stored(jnp.where(floor.worked, self.solo(view).probability, 0))
+        support, agrees = self._tally(view, floor.spoken)
         lead = jnp.where(floor.spoken, support, 0).max()
         rival = jnp.where(floor.spoken & ~agrees, support, 0).max()
         holds = (chance > 0) & ~floor.spoken
@@ -94,30 +88,30 @@ class Team(struct.PyTreeNode):
             ]
         )
         members = len(chance)
-        own_rows, public = keep(jnp.stack(own, -1)), keep(public)
+        own_rows, public = stored(jnp.stack(own, -1)), stored(public)
         rows = [own_rows, jnp.eye(members), jnp.tile(public, (members, 1))]
         can = jnp.where(floor.speaking, holds, (view.legal | view.asked[:, 0]) & ~floor.worked)
         return Observation(jnp.hstack(rows), can[:, None] | (jnp.arange(2) == 0))
 
-    def pool(self, view: View, spoken: Bool[Array, " member"], keep: Keep = jnp.asarray) -> Verdict:
+    def pool(self, view: View, spoken: Bool[Array, " member"]) -> Verdict:
         """Returns the spoken answer with the most weight. Ties go to the first member's.
 
         Its probability is that of its surest speaker.
         """
-        backs = self._tally(view, spoken, keep)[1] & spoken
+        backs = self._tally(view, spoken)[1] & spoken
         first, chance = backs.argmax(), (backs * self.solo(view).probability).max()
         answer = jnp.where(backs, view.answer[:, 0], -1).max()
         return select(spoken.any(), Verdict(answer, chance, first), Verdict.none())
 
-    def _tally(self, view: View, spoken: Array, keep: Keep) -> tuple[Array, Array]:
+    def _tally(self, view: View, spoken: Array) -> tuple[Array, Array]:
         """Returns the weight spoken for each member's answer, and whose answer is the leader."""
         answer, member = view.answer[:, 0], jnp.arange(len(spoken))
         # In a table of scores alone, no two replies are known to be the same.
         answer = jnp.where(answer >= 0, answer, -1 - member)
         heard = (answer[:, None] == answer) & spoken
-        support = keep((heard * self.weight).sum(-1))
+        support = stored((heard * self.weight).sum(-1))
         leader = masked(support, spoken).argmax()
-        return support, keep((heard & (member == leader)).sum(-1) > 0)
+        return support, stored((heard & (member == leader)).sum(-1) > 0)
 
 
 class TeamPolicy(Memoryless, struct.PyTreeNode):

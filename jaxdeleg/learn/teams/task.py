@@ -11,7 +11,6 @@ from jaxdeleg import env
 from jaxdeleg.env.core import score_verdict
 from jaxdeleg.learn.qlearning import Observation, Outcome
 from jaxdeleg.learn.teams.gates import Floor, Team
-from jaxdeleg.numerics.arrays import stored
 
 
 class Meeting(struct.PyTreeNode):
@@ -67,7 +66,7 @@ class Volunteering(struct.PyTreeNode):
         episode = episode.replace(terminated=state.episode.terminated)
         floor = state.floor.after(acts & episode.view.asked[:, 0])
         ends = floor.step >= self.horizon
-        pooled = score_verdict(episode, self.team.pool(episode.view, floor.spoken, stored))
+        pooled = score_verdict(episode, self.team.pool(episode.view, floor.spoken))
         score = jnp.where(floor.spoken.any() | ends, pooled, state.score)
         reward = jnp.stack([score - state.score, -self.params.penalty(info.cost)])
         return *self._observed(episode, floor, score), Outcome(reward, ends, jnp.array(False))
@@ -89,5 +88,5 @@ class Volunteering(struct.PyTreeNode):
     def _observed(
         self, episode: env.State, floor: Floor, score: Array
     ) -> tuple[Meeting, Observation]:
-        observation = self.team.observe(episode.view, floor, stored)
+        observation = self.team.observe(episode.view, floor)
         return Meeting(episode, floor, observation.legal[:, 1], score), observation
