@@ -11,6 +11,8 @@ import numpy as np
 CASES = {}
 REPEAT_FOR = 0.5
 """A call is repeated for about this many seconds, and its best time counts."""
+ONCE = 120
+"""A job of more seconds than this is not repeated, and its compiling is not shown apart."""
 COMMAND_PEAKS = []
 """The peak memory of each command that was run, in kB."""
 
@@ -96,7 +98,7 @@ def measure(name, label, data):
     case = CASES[name]
     work = case.work(data, case.sizes[label])
     result, first = timed(work.ours)
-    run = min(first, best_time(work.ours))
+    run = first if first > ONCE else min(first, best_time(work.ours))
     peak = max(COMMAND_PEAKS or [resource.getrusage(resource.RUSAGE_SELF).ru_maxrss])
     row = Row(first - run, run, peak / 1024)
     if work.peer is None:

@@ -3,7 +3,7 @@
 from itertools import groupby
 from pathlib import Path
 
-from benchmarks.harness import CASES
+from benchmarks.harness import CASES, ONCE
 
 PATH = Path(__file__).parents[1] / "docs" / "speed.md"
 MARK = "<!-- python -m benchmarks writes the rest of this page. -->\n"
@@ -20,7 +20,7 @@ def area(case):
 
 def line(case, label, row):
     """Returns one row of the table."""
-    cells = [f"{row.compile:.1f}", _digits(row.run), f"{row.peak:,.0f}"]
+    cells = ["" if row.run > ONCE else f"{row.compile:.1f}", _digits(row.run), f"{row.peak:,.0f}"]
     if row.peer is None:
         cells += ["", "", ""]
     else:

@@ -8,6 +8,7 @@ from scipy.special import expit, logit, softmax
 
 import jaxdeleg as jd
 from benchmarks.harness import Work, case, simulation
+from benchmarks.inputs import command
 from jaxdeleg import games, incentives
 from jaxdeleg.games.mechanisms import IncentiveProblem
 from jaxdeleg.tables.splits import split
@@ -273,3 +274,8 @@ def decision_market(data, rounds):
 
     model = incentives.DecisionMarket([0.5, 0.5], accuracy, rounds=rounds)
     return simulation(model, one_seed, "regret", tolerance=0.25)
+
+
+@case("contract", {"the built-in table": None}, interface="command")
+def contract_command(data, _):
+    return Work(command("contract"))

@@ -61,6 +61,21 @@ def baselines(data, items):
     return Work(lambda: jd.sweep(table, names))
 
 
+FAMILIES = {
+    "votes": ["plurality", "dawid-skene", "borda", "peerrank"],
+    "stop loops": ["window-cascade", "conformal-triage", "cascade-routing", "knapsack"],
+    "routers": ["router", "dynamic-ensemble", "agent-router", "opera"],
+    "online selectors": ["orch", "dual-averaging", "free-agents", "mirror-descent"],
+}
+
+
+@case("four policies, 3,000 items", FAMILIES)
+def families(data, names):
+    table = generated(3000, 6, confidence=True)
+    table = table.with_features(np.random.default_rng(0).normal(size=(3000, 16)))
+    return Work(lambda: jd.sweep(table, names))
+
+
 @case("savings and the report", ITEMS)
 def savings_and_report(data, items):
     result = jd.sweep(generated(items, 10, confidence=True), ["cascade", "best-single"])
@@ -72,7 +87,10 @@ def bare_run(data, _):
     return Work(command("run"))
 
 
-@case("run, from a CSV file", {"100,000 items, 30 agents": 100_000}, interface="command")
+LARGE = {"100,000 items, 30 agents": 100_000, "a million items, 30 agents": 1_000_000}
+
+
+@case("run, from a CSV file", LARGE, interface="command")
 def large_run(data, items):
     prices = {"agent": [f"model-{each}" for each in range(30)], "cost": np.geomspace(1, 30, 30)}
     table, agents = csv_file(long_columns(items, 30)), csv_file(pa.table(prices))
