@@ -21,10 +21,16 @@ def in_new_process(*arguments):
         return pool.submit(measure, *arguments).result()
 
 
+def median_row(repeats, *arguments):
+    rows = [in_new_process(*arguments) for _ in range(repeats)]
+    return sorted(rows, key=lambda row: row.speed)[(repeats - 1) // 2]
+
+
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with a folder for each table")
     parser.add_argument("--only", nargs="+", metavar="TEXT", help="rows or areas with such a name")
+    parser.add_argument("--repeats", type=int, default=1, help="show the median of so many runs")
     parser.add_argument("--write", action="store_true", help=f"put the rows in {page.PATH.name}")
     options = parser.parse_args()
     for module in pkgutil.iter_modules(cases.__path__):
@@ -38,11 +44,12 @@ def main():
             if not any(text.lower() in title.lower() for text in options.only or [""]):
                 continue
             try:
-                line = page.line(case, label, in_new_process(name, label, options.data))
+                row = median_row(options.repeats, name, label, options.data)
             except Exception as error:
                 failures += 1
                 print(f"{title} failed: {error!r}", file=sys.stderr, flush=True)
                 continue
+            line = page.line(case, label, row)
             print(line, flush=True)
             if options.write:
                 page.write(line)

@@ -57,6 +57,11 @@ class Row:
     peer: float | None = None
     cold: bool = False
 
+    @property
+    def speed(self):
+        """How many times as fast as the peer, or as one second."""
+        return (self.peer or 1) / (self.run + self.cold * self.compile)
+
 
 def case(feature, sizes, *, peer="", interface="library"):
     """Registers a function of the data folder and a size. `sizes` maps labels to sizes."""

@@ -24,8 +24,7 @@ def line(case, label, row):
     if row.peer is None:
         cells += ["", "", ""]
     else:
-        speed = row.peer / (row.run + row.cold * row.compile)
-        ratio = f"{speed:.1f}x" if speed < 10 else f"{speed:,.0f}x"
+        ratio = f"{row.speed:.1f}x" if row.speed < 10 else f"{row.speed:,.0f}x"
         cells += [case.peer, _digits(row.peer), ratio + " cold" * row.cold]
     return f"{_start(case, label)} {' | '.join(cells)} |"
 

@@ -50,14 +50,15 @@ def known(flags):
 @contextmanager
 def sweeps_at(level):
     """Sets the level for sweeps and `compiling.compiled`, and yields the level before."""
+    from jaxdeleg.numerics import compiling
     from jaxdeleg.sweeps import programs
 
     def switch(level):
-        programs.QUICK_COMPILE[LEVEL] = level
-        programs.compiler_options.cache_clear()
+        compiling.QUICK_COMPILE[LEVEL] = level
+        compiling.compiler_options.cache_clear()
         programs._kept_program.cache_clear()
 
-    before = programs.QUICK_COMPILE[LEVEL]
+    before = compiling.QUICK_COMPILE[LEVEL]
     switch(level)
     yield before
     switch(before)

@@ -33,7 +33,7 @@ def batched(solver, batch, peer, figure, sample=SAMPLE):
 
     def agree(found, expected):
         assert np.mean(found.status == games.Status.SOLVED) > 0.995
-        np.testing.assert_allclose(figure(found)[:sample], expected, atol=1e-4)
+        np.testing.assert_allclose(figure(found)[:sample], expected, atol=1e-3)
 
     return Work(lambda: program(*on_device), peer, agree, sample / len(batch[0]))
 

@@ -97,6 +97,6 @@ def large_run(data, items):
     return Work(command("run", table, "--agents", agents))
 
 
-@case("--help", {"": None}, interface="command")
+@case("--help", {"no table": None}, interface="command")
 def show_help(data, _):
     return Work(command("--help"))

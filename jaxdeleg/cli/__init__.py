@@ -1,5 +1,6 @@
 """The `jaxdeleg` command. Each subcommand imports its heavy dependencies when it runs."""
 
+import gc
 import io
 import os
 import sys
@@ -29,6 +30,7 @@ def main() -> None:
     """Runs the command. Bad input ends in one line on standard error and exit status 2."""
     # Loading a cached program makes XLA log pages of false alarms about processor features.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    gc.set_threshold(200_000)  # Imports and tracing make very many objects, and little garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack the letters of a name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jaxdeleg.cli.compile_cache import use_compile_cache
 from jaxdeleg.cli.terminal import say, show_table
 from jaxdeleg.errors import InputError
 
@@ -50,6 +51,7 @@ def solve(
         raise InputError(f"{game}: {'is a folder' if game.is_dir() else 'no such file'}.")
     named = None if game.suffix.lower() == ".npz" else read_nfg(game)
     payoffs = read_batch(game) if named is None else np.asarray(named.payoffs)[None]
+    use_compile_cache()
     statuses: collections.Counter[str] = collections.Counter()
 
     def counted() -> Iterator["Report"]:

@@ -14,6 +14,7 @@ from jaxdeleg.games.commitment import stackelberg
 from jaxdeleg.games.correlated import correlated_equilibrium
 from jaxdeleg.games.normal_form import pure_nash
 from jaxdeleg.games.risk import risk_averse_equilibrium
+from jaxdeleg.numerics.compiling import compiler_options
 from jaxdeleg.numerics.status import Status
 
 Report = dict[str, Any]  # One game's result as plain data, ready for JSON.
@@ -42,7 +43,10 @@ def solve_batch(
 
 def _each(solver: Callable[..., Any], *batches: np.ndarray) -> Iterator[Any]:
     """Yields the solver's result for each game, on the host."""
-    leaves, structure = jax.tree.flatten(jax.device_get(jax.vmap(solver)(*batches)))
+    batched = jax.vmap(solver)
+    if len(batches[0]) == 1:  # One game takes far longer to compile for than to solve.
+        batched = jax.jit(batched, compiler_options=compiler_options())
+    leaves, structure = jax.tree.flatten(jax.device_get(batched(*batches)))
     return (jax.tree.unflatten(structure, one) for one in zip(*leaves, strict=True))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.arrays import stored
+from jaxdeleg.numerics.compiling import compiler_options
 from jaxdeleg.sweeps.checkpoint import Chunk, Ledger
 from jaxdeleg.sweeps.grids import Job, with_settings
 from jaxdeleg.sweeps.plugins import blamed_on
@@ -27,20 +27,6 @@ BYTES_IN_MEMORY = 520_000_000
 PROGRAMS_AT_ONCE = 12
 """So many are compiled ahead, and so many kept for later sweeps. On a CPU each takes up to 2,000
 memory maps, and Linux ends a process that has 65,530."""
-QUICK_COMPILE: dict[str, Any] = {
-    # These halve the time to compile, for code that runs about a tenth slower.
-    "xla_backend_optimization_level": 1,
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    # The first pass would undo `stored`, and the second cannot compile it. The third splits kernels
-    # among threads, but chunks keep all cores busy.
-    "xla_disable_hlo_passes": (
-        "cse_barrier_expander,small-while-loop-hoisting,cpu-parallel-task-assigner"
-    ),
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_prefer_vector_width": 512,
-}
-"""XLA's settings for a CPU."""
 
 Progress = Callable[[str, int, int], None]
 """Told a policy's name, how many of its seeds are done, and how many there are."""
@@ -243,24 +229,3 @@ def _new_program(trial: Callable[..., Any], learner: Any, devices: tuple[Any, ..
 def _kept_program(trial: Any, learner: Any, devices: tuple[Any, ...], *shapes: Any) -> Any:
     """Is keyed by shapes too, as one `jit` would keep its code for every shape that it has seen."""
     return _new_program(trial, learner, devices)
-
-
-@cache
-def compiler_options() -> dict[str, Any]:
-    """Returns those of the quick settings that apply to this device and this release of XLA."""
-
-    def probe(start: Any) -> Any:
-        return jax.lax.while_loop(lambda each: each < 9, lambda each: stored(each) + 1, start)
-
-    def known(options: dict[str, Any]) -> dict[str, Any]:
-        try:
-            jax.jit(probe).lower(0.0).compile(options)
-        except jax.errors.JaxRuntimeError:
-            return {}
-        return options
-
-    if jax.default_backend() != "cpu":
-        return {}
-    return known(QUICK_COMPILE) or {
-        name: value for name, value in QUICK_COMPILE.items() if known({name: value})
-    }

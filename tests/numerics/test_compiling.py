@@ -1,7 +1,7 @@
 import jax
 
 from jaxdeleg.numerics.arrays import stored
-from jaxdeleg.sweeps.programs import compiler_options
+from jaxdeleg.numerics.compiling import compiler_options
 
 
 def test_a_stored_value_in_a_tiny_loop_compiles_under_the_sweeps_options():
