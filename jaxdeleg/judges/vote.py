@@ -203,7 +203,8 @@ class VoteJudge(struct.PyTreeNode):
         asks = evidence.asked.sum(-1, dtype=cells.dtype)
         sureness = None
         if self.scale is not None:
-            sureness = (cells[:, None] * self.scale(evidence)).sum(-1).reshape(len(cells), -1)
+            by_form = (cells[:, None] * stored(self.scale(evidence))).sum(-1)
+            sureness = stored(by_form).reshape(len(cells), -1)
         return stored(cells.sum(-1)), sureness, asks, evidence.features if self.edges else None
 
     def surprise(self, item: Items, asked: Array) -> Float[Array, ""]:

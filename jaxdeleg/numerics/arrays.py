@@ -130,7 +130,7 @@ def stored(values: Result) -> Result:
     """Returns the values as they are, and has XLA compute them once and keep them.
 
     On a CPU, XLA copies a chain of cheap steps into every kernel that reads its result, even one
-    that reads each number ten times. It heeds this only under a sweep's compiler options.
+    that reads each number ten times. It heeds this only under `compile_quickly`, as in a sweep.
     """
     return jax.lax.optimization_barrier(values)
 

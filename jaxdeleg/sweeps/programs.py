@@ -15,7 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.compiling import compiler_options
+from jaxdeleg.numerics.compiling import compile_quickly
 from jaxdeleg.sweeps.checkpoint import Chunk, Ledger
 from jaxdeleg.sweeps.grids import Job, with_settings
 from jaxdeleg.sweeps.plugins import blamed_on
@@ -81,7 +81,7 @@ def run_jobs(
             traced = _program(job, devices, example).trace(*example)
             shapes.set_result(_checked(traced.out_info))
             # A reference for each chunk, so that the last one to run frees the program.
-            executables = [traced.lower().compile()] * runs if runs else []
+            executables = [compile_quickly(traced)] * runs if runs else []
             return executables, time.perf_counter() - start
 
     def run(index: int, rows: np.ndarray, size: int) -> Chunk:
@@ -222,7 +222,7 @@ def _new_program(trial: Callable[..., Any], learner: Any, devices: tuple[Any, ..
             out_specs=cut,
             check_vma=False,  # No device reads another's values, so there is nothing to check.
         )
-    return jax.jit(program, compiler_options=compiler_options())
+    return jax.jit(program)
 
 
 @lru_cache(PROGRAMS_AT_ONCE)

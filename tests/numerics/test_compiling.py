@@ -1,11 +1,15 @@
 import jax
+import pytest
 
 from jaxdeleg.numerics.arrays import stored
-from jaxdeleg.numerics.compiling import compiler_options
+from jaxdeleg.numerics.compiling import compile_quickly
 
 
-def test_a_stored_value_in_a_tiny_loop_compiles_under_the_sweeps_options():
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the settings are for a CPU")
+def test_a_value_stays_stored_even_in_a_tiny_loop():
     def double_up(start):
         return jax.lax.while_loop(lambda x: x < 100, lambda x: stored(2 * x) + 1, start)
 
-    assert jax.jit(double_up, compiler_options=compiler_options())(1.0) == 127
+    program = compile_quickly(jax.jit(double_up).trace(1.0))
+    assert program(1.0) == 127
+    assert "opt-barrier" in program.as_text()
