@@ -60,7 +60,12 @@ def _equilibrium(strategies: Any, payoffs: np.ndarray) -> Report:
 
 def _report(equilibria: list[Report], status: Any, gap: Any, **facts: bool) -> Report:
     gap = max(float(gap), 0.0) if np.isfinite(gap) else None
-    return {"equilibria": equilibria, "status": Status(status).name.lower(), "gap": gap, **facts}
+    return {
+        "equilibria": equilibria,
+        "status": Status(int(status)).name.lower(),
+        "gap": gap,
+        **facts,
+    }
 
 
 def _two_player_nash(games: np.ndarray) -> Iterator[Report]:
