@@ -47,7 +47,7 @@ class Items:
         np.maximum.at(value, item, coded.codes)
         differs = (coded.codes != look_up(value, item)) & (coded.codes != BLANK)
         if differs.any() and column == "label":
-            form = np.append(encode(normal_forms(coded.texts)).codes, BLANK)
+            form = np.append(encode(normal_forms(coded.texts)).codes, [BLANK])
             differs &= form[coded.codes] != form[value[item]]
             value = _commonest_spelling(coded, item, len(value))
         if differs.any():

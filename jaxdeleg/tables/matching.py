@@ -146,7 +146,7 @@ def _slips(
     items = _count(label, len(form))
     alike = np.bincount(form, items)[form]
     truth = label.repeat(len(answer) // len(label)) if item is None else label[item]
-    form_of = np.append(form, BLANK).astype(np.int32)
+    form_of = np.append(form, [BLANK]).astype(np.int32)
     right = (truth != BLANK) & (look_up(form_of, answer) == look_up(form_of, truth))
     same = _count(truth[right & (answer == truth)], len(form))
     other = _count(truth[right], len(form)) - same
