@@ -1,12 +1,15 @@
 """What a benchmark case is, and how one is timed."""
 
 import resource
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
+
+import jaxdeleg as jd
+from jaxdeleg.report.throughput import timed
 
 CASES = {}
 REPEAT_FOR = 0.5
@@ -80,7 +83,6 @@ def simulation(model, one_seed, figure, table=None, *, seeds=20, peer_seeds=2, t
         one_seed: The same simulation in NumPy, from a random generator to the figure.
         figure: The name of a figure whose means must agree, to within `tolerance` of the larger.
     """
-    import jaxdeleg as jd
 
     def agree(result, values):
         own, other = result.results()[figure].mean(), np.mean(values)
@@ -96,8 +98,6 @@ def simulation(model, one_seed, figure, table=None, *, seeds=20, peer_seeds=2, t
 
 def measure(name, label, data):
     """Times one size of a case. The peer runs last, so that the peak memory is jaxdeleg's alone."""
-    import jax
-
     jax.config.update("jax_enable_compilation_cache", False)
     jax.block_until_ready(jax.jit(lambda: 0)())  # Starts the backend.
     case = CASES[name]
@@ -113,15 +113,6 @@ def measure(name, label, data):
     if not work.cold:
         seconds = min(seconds, best_time(work.peer))
     return replace(row, peer=seconds / work.peer_share, cold=work.cold)
-
-
-def timed(function):
-    """Returns a call's result, once it is ready, and its seconds."""
-    import jax
-
-    start = time.perf_counter()
-    result = jax.block_until_ready(function())
-    return result, time.perf_counter() - start
 
 
 def best_time(function):

@@ -39,12 +39,13 @@ def plot(result: SimulationResult, *names: str) -> Figure:
     rows, columns = -(-len(names) // COLUMNS), min(len(names), COLUMNS)
     figure = Figure(figsize=(1 + 3.6 * columns, 0.4 + 3.2 * rows), layout="constrained")
     summary = result.summary()
+    by_round = result.curves() if curves.keys() & names else pd.DataFrame()
     legend: dict[str, Line2D] = {}
     for index, name in enumerate(names, 1):
         axes = figure.add_subplot(rows, columns, index)
         axes.set_title(short(name.replace("_", " ").capitalize(), 44), loc="left", size=10.5)
         if name in curves:
-            legend |= _lines(axes, result.curves().query("curve == @name"), "round", colours)
+            legend |= _lines(axes, by_round[by_round.curve == name], "round", colours)
             continue
         bounds = {name: "mean", f"{name}_low": "low", f"{name}_high": "high"}
         kept = summary.dropna(subset=name).filter(["policy", "cost_weight", *bounds])
