@@ -41,10 +41,12 @@ SYNONYMS = {
     "latency": ("latency", "latency_s latency_ms latency_seconds duration seconds"),
     "input_tokens": ("input_tokens", "prompt_tokens tokens_in"),
     "output_tokens": ("output_tokens", "completion_tokens tokens_out"),
+    "cached_tokens": ("cached_tokens", "cached_input_tokens prompt_cache_hit_tokens"),
     "group": ("group", "subject", "category", "topic", "task", "dataset"),
     "text": ("text", "question", "problem", "prompt", "input"),
 }
-MEASURES = ("sample", "score", "cost", "confidence", "latency", "input_tokens", "output_tokens")
+TOKENS = ("input_tokens", "output_tokens", "cached_tokens")
+MEASURES = ("sample", "score", "cost", "confidence", "latency", *TOKENS)
 ITEM_ROLES = ("item", "label", "group", "text")
 
 Roles = dict[str, tuple[str, ...]]
