@@ -16,7 +16,7 @@ import pandas as pd
 
 import jaxdeleg as jd
 from benchmarks.inputs import real
-from jaxdeleg.sweeps.wording import percent, points
+from jaxdeleg.formatting import percent, points
 
 
 def load(folder, features):

@@ -8,7 +8,7 @@ from gymnax.environments import spaces
 
 from jaxdeleg.env import EnvParams, Items
 from jaxdeleg.learn import DQN
-from jaxdeleg.learn.qlearning import masked
+from jaxdeleg.learn.rl.qlearning import masked
 from jaxdeleg.tables.splits import Split, split
 
 

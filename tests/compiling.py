@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxdeleg.numerics.compiling import compiler_options
+from jaxdeleg.numerics.xla import compiler_options
 
 
 def compiled(function):

@@ -50,8 +50,8 @@ def known(flags):
 @contextmanager
 def sweeps_at(level):
     """Sets the level for sweeps and `compiling.compiled`, and yields the level before."""
-    from jaxdeleg.numerics import compiling
-    from jaxdeleg.sweeps import programs
+    from jaxdeleg.numerics import xla as compiling
+    from jaxdeleg.runner import executor as programs
 
     def switch(level):
         compiling.QUICK_COMPILE[LEVEL] = level

@@ -40,10 +40,11 @@ def stored(name):
 
 def resume(table, folder):
     """Resumes the stored checkpoint's sweep, as if no release had changed since."""
-    from jaxdeleg.sweeps import record, sweep
+    from jaxdeleg.runner import fingerprints
+    from jaxdeleg.sweeps import sweep
 
-    then = record.environment() | {"jaxdeleg": "0.1.0", "jax": "0.10.1"}
-    with mock.patch.object(record, "environment", return_value=then):
+    then = fingerprints.environment() | {"jaxdeleg": "0.1.0", "jax": "0.10.1"}
+    with mock.patch.object(fingerprints, "environment", return_value=then):
         policies = ["best-single", "cascade"]
         return sweep(table, policies, cost_weights=[0.2], seeds=2, checkpoint=folder)
 

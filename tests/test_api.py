@@ -74,7 +74,7 @@ def test_pages_and_examples_use_only_public_names():
     texts = {x.name: x.read_text("utf-8") for x in [*PAGES, *ROOT.glob("examples/**/*.py")]}
     used = {(name, path) for name, text in texts.items() for path in used_names(text)}
     assert ("markets.md", "jaxdeleg.games.mechanisms.manipulate") in used
-    assert not is_public("jaxdeleg.sweeps.programs.run_jobs")
+    assert not is_public("jaxdeleg.runner.executor.run_jobs")
     assert {(name, path) for name, path in used if not is_public(path)} == set()
 
 

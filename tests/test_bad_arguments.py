@@ -11,9 +11,9 @@ from sample_files import LONG, STORED
 
 import jaxdeleg as jd
 from jaxdeleg.cli import main
-from jaxdeleg.games.files import read_batch, read_nfg
-from jaxdeleg.paths import claim_folder
-from jaxdeleg.sweeps import run
+from jaxdeleg.games.game_files import read_batch, read_nfg
+from jaxdeleg.storage.paths import claim_folder
+from jaxdeleg.sweeps import driver
 
 PATHS = ["", ".", "file", "file/inside", "n" * 300, "~no-such-user/a"]
 VALUES = [*PATHS, "a\0b", None, -1, 1.5, float("nan"), 10**30, b"a", [], [[1]], {"small": "a"}]
@@ -28,7 +28,7 @@ def folder(tmp_path, monkeypatch):
         raise jd.InputError("the arguments have passed")
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(run, "run_jobs", stop)
+    monkeypatch.setattr(driver, "run_jobs", stop)
     (tmp_path / "file").write_text("mine")
     (tmp_path / "table.csv").write_bytes(LONG)
 

@@ -17,7 +17,7 @@ from jaxdeleg import env
 from jaxdeleg.serve import load_policy, replay, save_policy
 from jaxdeleg.sweeps import sweep
 from jaxdeleg.sweeps.registry import LEARNERS
-from jaxdeleg.tables.synthetic import synthetic
+from jaxdeleg.tables.generator import synthetic
 
 WEIGHT = 0.01
 PRICES = np.float32([1, 2, 4, 8])

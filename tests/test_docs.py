@@ -32,7 +32,8 @@ from pages import PAGES, ROOT, anchors, blocks, prose
 
 import jaxdeleg as jd
 from jaxdeleg.cli import main
-from jaxdeleg.sweeps import programs, registry, run
+from jaxdeleg.runner import executor
+from jaxdeleg.sweeps import driver, registry
 
 BUILT_IN = ROOT / "jaxdeleg" / "tables" / "builtin"
 
@@ -63,7 +64,7 @@ def files(tmp_path_factory):
         records["filtered_resps"] = part.answer.map(lambda answer: [str(answer)])
         pd.DataFrame(records).to_json(log, orient="records", lines=True)
     np.save(folder / "embeddings.npy", np.eye(len(items), 4))
-    (folder / "my_module.py").write_text("from jaxdeleg.policies import BestSingle as MyPolicy")
+    (folder / "my_module.py").write_text("from jaxdeleg.policies import BestSingle")
     return folder
 
 
@@ -73,7 +74,7 @@ def less_work():
 
     No program is forgotten, so that later pages find those of earlier ones.
     """
-    seeds, weights, jobs = run.checked_seeds, run.checked_weights, run.jobs_of
+    seeds, weights, jobs = driver.checked_seeds, driver.checked_weights, driver.jobs_of
     defaults = {name: registry.LEARNERS[name] for name in ("dqn", "best-single")}
 
     def lighter(learner):
@@ -83,11 +84,11 @@ def less_work():
         return jd.learn.DQN.textbook(loop=jd.learn.QLearning(updates=20), **own_parts)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(run, "checked_seeds", lambda given: seeds(given)[:2])
-        patch.setattr(run, "checked_weights", lambda given: weights(given)[:2])
-        patch.setattr(run, "jobs_of", lambda name, each, grid: jobs(name, lighter(each), grid))
+        patch.setattr(driver, "checked_seeds", lambda given: seeds(given)[:2])
+        patch.setattr(driver, "checked_weights", lambda given: weights(given)[:2])
+        patch.setattr(driver, "jobs_of", lambda name, each, grid: jobs(name, lighter(each), grid))
         patch.setattr(registry, "DEFAULTS", defaults)
-        patch.setattr(programs, "_kept_program", cache(programs._kept_program.__wrapped__))
+        patch.setattr(executor, "_kept_program", cache(executor._kept_program.__wrapped__))
         yield
 
 

@@ -15,7 +15,7 @@ from mutations import mutated_files
 from sample_files import GAMES, LONG, PRICES, STORED, TABLES, resume, stored
 
 import jaxdeleg as jd
-from jaxdeleg.games.files import read_batch, read_nfg
+from jaxdeleg.games.game_files import read_batch, read_nfg
 from jaxdeleg.serve.files import checksum
 
 CASES, FIRST = int(os.environ.get("FUZZ_CASES", 20)), int(os.environ.get("FUZZ_FIRST", 0))

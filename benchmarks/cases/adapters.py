@@ -11,7 +11,7 @@ import numpy as np
 import jaxdeleg as jd
 from benchmarks.harness import Work, case
 from benchmarks.inputs import generated
-from jaxdeleg.numerics.arrays import select
+from jaxdeleg.numerics.solving import select
 
 STEPS, BARE = 200, "no adapter"
 AT_ONCE = {"16 at once": 16, "1,024 at once": 1024}

@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks.harness import Work, case, simulation
 from jaxdeleg import incentives
 from jaxdeleg.games import mechanisms
+from jaxdeleg.tables.generator import synthetic
 from jaxdeleg.tables.splits import split
-from jaxdeleg.tables.synthetic import synthetic
 
 LOOP, VECTORISED = "NumPy loop", "vectorised NumPy"
 ROUNDS = {"2,000 rounds": 2_000, "20,000 rounds": 20_000}

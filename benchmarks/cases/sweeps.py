@@ -11,7 +11,7 @@ from benchmarks.harness import Work, case
 from benchmarks.inputs import command, csv_file, generated, long_columns, new_folder, real
 from jaxdeleg import report
 from jaxdeleg.learn import DQN
-from jaxdeleg.sweeps.run import COST_WEIGHTS
+from jaxdeleg.sweeps.driver import COST_WEIGHTS
 
 SEEDS = 20
 TABLES = {

@@ -11,8 +11,8 @@ from scipy.sparse import csr_array
 from jaxdeleg.aggregation.election import Election, Scores
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics import peers, reliability
+from jaxdeleg.numerics.array_api import shares
 from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.portable import shares
 from jaxdeleg.numerics.tally import log_odds_weight, smoothed_accuracy
 
 MAX_PAIRED_AGENTS = 2_000

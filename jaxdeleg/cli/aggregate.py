@@ -9,7 +9,7 @@ from jaxdeleg.cli import table_options
 from jaxdeleg.cli.terminal import say
 from jaxdeleg.cli.values import number
 from jaxdeleg.errors import InputError
-from jaxdeleg.paths import as_path
+from jaxdeleg.storage.paths import as_path
 
 
 @table_options.reads_table(without=("cells", "ignore_costs", "features", "encoder"))
@@ -45,7 +45,8 @@ def aggregate(
     if out.exists() or out.is_symlink():
         raise InputError(f"{out}: already exists; choose another --out")
     from jaxdeleg import aggregation
-    from jaxdeleg.tables.wording import counted, without_formulas
+    from jaxdeleg.messages import counted
+    from jaxdeleg.storage.spreadsheets import without_formulas
 
     frame = aggregation.aggregate(
         tables or None,

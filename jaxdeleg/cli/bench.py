@@ -29,7 +29,7 @@ def bench(
     """Measure how fast this machine's CPU or GPU sweeps, plays and serves your table."""
     count, names = number("--seeds", seeds, int), [x for x in policies.split(",") if x.strip()]
     from jaxdeleg.report.throughput import throughput, timed
-    from jaxdeleg.sweeps.record import environment
+    from jaxdeleg.runner.fingerprints import environment
 
     table, loading = timed(table_options.load_table, tables, **reading)
     rows, machine = list(throughput(table, names, count)), environment()

@@ -69,7 +69,7 @@ def contract(
 
 
 def _show_options(result: "ContractResult") -> None:
-    from jaxdeleg.sweeps.wording import amount
+    from jaxdeleg.formatting import amount
 
     ruled = result.payments is not None
     ranked = result.options.sort_values("profit" if ruled else "right", ascending=False)
@@ -90,7 +90,7 @@ def _show_options(result: "ContractResult") -> None:
 
 
 def _show_held_out(result: "ContractResult") -> None:
-    from jaxdeleg.sweeps.wording import amount, percent
+    from jaxdeleg.formatting import amount, percent
 
     def cell(name: str, found: "Interval") -> str:
         write = percent if name == "holds" else amount

@@ -9,7 +9,7 @@ from jaxdeleg.cli import table_options
 from jaxdeleg.cli.terminal import say, show_table
 
 if TYPE_CHECKING:
-    from jaxdeleg.tables.describe import Description
+    from jaxdeleg.tables.description import Description
 
 _MAX_AGENTS = 100
 
@@ -32,7 +32,7 @@ def inspect(
 
 
 def _show(figures: "Description", has_answers: bool) -> None:
-    from jaxdeleg.tables.wording import counted, listed
+    from jaxdeleg.messages import counted, listed
 
     agents = sorted(figures["agents"], key=lambda agent: -(agent["accuracy"] or 0))
     sizes = [counted(figures["items"], "item"), counted(len(agents), "agent")]

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.paths import as_path, claim_folder
+from jaxdeleg.storage.paths import as_path, claim_folder
 
 DEFAULT_OUT = "jaxdeleg-out"
 UNFINISHED = "unfinished"

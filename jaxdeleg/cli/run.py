@@ -18,8 +18,8 @@ from jaxdeleg.cli.values import grid_values, number
 from jaxdeleg.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxdeleg.sweeps.hosts import Hosts
-    from jaxdeleg.sweeps.programs import Progress
+    from jaxdeleg.runner.executor import Progress
+    from jaxdeleg.runner.hosts import Hosts
     from jaxdeleg.tables import AnswerTable
 
 
@@ -111,7 +111,7 @@ def run(
         checkpoint = (folder or Path()) / UNFINISHED
         unfinished += [checkpoint] if folder else []
         from jaxdeleg.sweeps import sweep
-        from jaxdeleg.sweeps.savings import check_goal
+        from jaxdeleg.sweeps.verdict.savings import check_goal
 
         check_goal(table, *goal)
         use_compile_cache()
@@ -139,7 +139,7 @@ def _join() -> "Hosts":
     """Joins the other tasks of this job."""
     import jax
 
-    from jaxdeleg.sweeps.hosts import Hosts
+    from jaxdeleg.runner.hosts import Hosts
 
     use_compile_cache()
     try:

@@ -16,8 +16,8 @@ from jaxdeleg.cli.terminal import say, show_table
 from jaxdeleg.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxdeleg.games.concepts import Report
-    from jaxdeleg.games.files import Game
+    from jaxdeleg.games.equilibria.concepts import Report
+    from jaxdeleg.games.game_files import Game
 
 _GAMES_SHOWN = 20
 
@@ -44,8 +44,8 @@ def solve(
     """Find the equilibria of a game. Exit status 1 means that some game was not solved."""
     import numpy as np
 
-    from jaxdeleg.games.concepts import solve_batch
-    from jaxdeleg.games.files import read_batch, read_nfg
+    from jaxdeleg.games.equilibria.concepts import solve_batch
+    from jaxdeleg.games.game_files import read_batch, read_nfg
 
     if not game.is_file():
         raise InputError(f"{game}: {'is a folder' if game.is_dir() else 'no such file'}.")

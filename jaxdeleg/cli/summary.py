@@ -14,12 +14,12 @@ _WIDEST = 100
 
 def show_summary(result: "SweepResult", savings: "Savings") -> None:
     """Prints the policies, the notes and, last, where the eye ends up, the verdict."""
-    from jaxdeleg.report import tables
+    from jaxdeleg.report import text_tables
 
     summary = result.summary()
-    paragraph(f"{result.table.name}: {tables.sizes(result)}")
+    paragraph(f"{result.table.name}: {text_tables.sizes(result)}")
     say()
-    grids = tables.policies(summary)
+    grids = text_tables.policies(summary)
     rows: list[list[str]] = []
     for weight, grid in grids:
         rows += [[]] * bool(rows)
@@ -33,18 +33,18 @@ def show_summary(result: "SweepResult", savings: "Savings") -> None:
         "Means on test items, ± a 95% interval. Weight: what a call to the dearest agent is worth "
         f"in accuracy. Gain: the paired difference in utility from {summary.versus.iloc[0]}."
     )
-    for note in tables.notes(result, savings, summary):
+    for note in text_tables.notes(result, savings, summary):
         paragraph(f"- {note}", indent="  ")
     say()
-    show_table(*tables.comparison(savings))
+    show_table(*text_tables.comparison(savings))
     if savings.groups is not None:
         say()
-        show_table(*tables.groups(savings.groups[:_MAX_GROUPS]))
+        show_table(*text_tables.groups(savings.groups[:_MAX_GROUPS]))
         if len(savings.groups) > _MAX_GROUPS:
             say(f"These are the worst {_MAX_GROUPS} of the {len(savings.groups):,} in groups.csv.")
     say()
     paragraph(savings.sentence)
-    paragraph(tables.saved(savings))
+    paragraph(text_tables.saved(savings))
 
 
 def paragraph(text: str, indent: str = "") -> None:

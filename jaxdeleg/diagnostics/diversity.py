@@ -6,16 +6,15 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from jaxdeleg.diagnostics.excerpt import (
+from jaxdeleg.checks import check_number
+from jaxdeleg.diagnostics.subsample import (
     AnswerKey,
     add_up,
     first_answers,
     require_answers,
     scored_items,
 )
-from jaxdeleg.numerics.checks import check_number
-from jaxdeleg.numerics.enumeration import check_size, subset_members
-from jaxdeleg.numerics.portable import (
+from jaxdeleg.numerics.array_api import (
     AnyArray,
     entropy,
     namespace,
@@ -24,6 +23,7 @@ from jaxdeleg.numerics.portable import (
     ratio,
     shares,
 )
+from jaxdeleg.numerics.enumeration import check_size, subset_members
 from jaxdeleg.tables import AnswerTable
 
 MAX_TEAM_AGENTS = 12

@@ -11,14 +11,14 @@ from flax import struct
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_choice, check_count, check_number
 from jaxdeleg.diagnostics.credit import terms
-from jaxdeleg.diagnostics.excerpt import require_answers, scored_items
 from jaxdeleg.diagnostics.profiles import Profiles
 from jaxdeleg.diagnostics.sampled import EmpiricalGame, by_player, check_rollouts, estimate
+from jaxdeleg.diagnostics.subsample import require_answers, scored_items
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Policy, Verdict, View, evaluate
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.checks import check_choice, check_count, check_number
-from jaxdeleg.numerics.portable import ratio
+from jaxdeleg.numerics.array_api import ratio
 from jaxdeleg.numerics.tally import expected_credit
 from jaxdeleg.policies.ranking import shortlist
 from jaxdeleg.tables import NO_ANSWER, AnswerTable

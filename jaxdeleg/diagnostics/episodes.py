@@ -10,8 +10,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
 from jaxdeleg.diagnostics.credit import divide
 from jaxdeleg.errors import InputError
-from jaxdeleg.games.credit import Members
-from jaxdeleg.numerics.portable import shares
+from jaxdeleg.games.coalitions.shapley import Members
+from jaxdeleg.numerics.array_api import shares
 
 
 @dataclass(frozen=True, eq=False)

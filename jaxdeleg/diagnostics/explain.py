@@ -13,8 +13,8 @@ from jaxtyping import Bool, Float, Shaped
 
 from jaxdeleg import games
 from jaxdeleg.errors import InputError
+from jaxdeleg.numerics.array_api import ratio, shares
 from jaxdeleg.numerics.enumeration import check_size, subset_members
-from jaxdeleg.numerics.portable import ratio, shares
 
 MAX_ENTRIES = 50_000_000
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxdeleg.diagnostics.excerpt import MAX_CELLS, require_answers, scored_items
-from jaxdeleg.numerics.portable import AnyArray, namespace, shares
+from jaxdeleg.diagnostics.subsample import MAX_CELLS, require_answers, scored_items
+from jaxdeleg.numerics.array_api import AnyArray, namespace, shares
 from jaxdeleg.numerics.tally import ballots
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.table import check_table

@@ -10,8 +10,8 @@ from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxdeleg.diagnostics.credit import terms
-from jaxdeleg.diagnostics.excerpt import add_up, scored_items
 from jaxdeleg.diagnostics.explain import explain_performance
+from jaxdeleg.diagnostics.subsample import add_up, scored_items
 from jaxdeleg.env import Action, EnvParams, Episode, Items, Policy, Verdict, View, evaluate
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.enumeration import check_size

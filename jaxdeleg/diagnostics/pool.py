@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from jaxdeleg.checks import check_number
 from jaxdeleg.diagnostics.diversity import (
     Correlation,
     error_correlation,
     focal_diversity,
     kstar_of_votes,
 )
-from jaxdeleg.diagnostics.excerpt import (
+from jaxdeleg.diagnostics.subsample import (
     MAX_CELLS,
     MAX_ITEMS,
     TOLERANCE,
@@ -22,12 +23,11 @@ from jaxdeleg.diagnostics.excerpt import (
     first_answers,
     scored_items,
 )
-from jaxdeleg.numerics.checks import check_number
-from jaxdeleg.numerics.portable import ratio
+from jaxdeleg.messages import counted
+from jaxdeleg.numerics.array_api import ratio
 from jaxdeleg.numerics.tally import effective_size, log_odds_weight, smoothed_accuracy
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
 from jaxdeleg.tables.table import check_table
-from jaxdeleg.tables.wording import counted
 
 MAX_AGENTS = 300
 FOLDS = 5

@@ -14,15 +14,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy.sparse import csr_array
 
 from jaxdeleg import games
-from jaxdeleg.diagnostics.excerpt import scored_items
+from jaxdeleg.checks import check_count, check_number, check_range
 from jaxdeleg.diagnostics.profiles import MAX_NUMBERS, MAX_PLAYERS, Profiles
+from jaxdeleg.diagnostics.subsample import scored_items
 from jaxdeleg.env import Items
 from jaxdeleg.errors import InputError
-from jaxdeleg.games.population import Population, Schelling
-from jaxdeleg.numerics.checks import check_count, check_number, check_range
+from jaxdeleg.games.social.population import Population, Schelling
+from jaxdeleg.messages import listed, quoted
 from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.tables import AnswerTable
-from jaxdeleg.tables.wording import listed, quoted
 
 Payoff = Callable[[Int[Array, " player"], Any, PRNGKeyArray], Float[Array, " player"]]
 TIE = 1e-6

@@ -11,9 +11,9 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy.special import bdtrc
 
-from jaxdeleg.diagnostics.excerpt import AnswerKey, add_up, renumbered, scored_items
+from jaxdeleg.diagnostics.subsample import AnswerKey, add_up, renumbered, scored_items
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.portable import ratio
+from jaxdeleg.numerics.array_api import ratio
 from jaxdeleg.numerics.tally import effective_size
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
 

@@ -8,11 +8,11 @@ from jaxdeleg.env.adapters import (
     to_rejax,
 )
 from jaxdeleg.env.core import reset, step
-from jaxdeleg.env.online import Feedback, OnlinePolicy, stream
 from jaxdeleg.env.play import evaluate, map_items, mean_utility, rollout
 from jaxdeleg.env.protocols import Learner, Memoryless, Metrics, Need, Policy
 from jaxdeleg.env.simulation import Parts, Record, Simulation, TableSimulation
 from jaxdeleg.env.soft import SoftPolicy
+from jaxdeleg.env.streaming import Feedback, OnlinePolicy, stream
 from jaxdeleg.env.types import Action, EnvParams, Episode, Info, State, View
 from jaxdeleg.env.utility import expected_utility
 from jaxdeleg.judges import Verdict

@@ -3,11 +3,20 @@
 Results carry a `status` (see `Status`) and a `gap` computed afresh from the inputs.
 """
 
-from jaxdeleg.games.agreements import cooperation, vote_on_proposals
-from jaxdeleg.games.bilevel import t_step_bounds
-from jaxdeleg.games.bimatrix import nash
-from jaxdeleg.games.commitment import stackelberg, zero_sum
-from jaxdeleg.games.constrained import constrained_equilibrium, verify_constrained
+from jaxdeleg.games.coalitions.shapley import (
+    banzhaf,
+    coalition_values,
+    proxy_credit,
+    sampled_shapley,
+    shapley,
+)
+from jaxdeleg.games.coalitions.stability import (
+    coalition_excess,
+    core,
+    cost_of_stability,
+    least_core,
+    semicore,
+)
 from jaxdeleg.games.contracts import (
     cheapest_incentive,
     contract_response,
@@ -15,9 +24,24 @@ from jaxdeleg.games.contracts import (
     optimal_contract,
     smooth_contract,
 )
-from jaxdeleg.games.correlated import correlated_equilibrium, jpsro
-from jaxdeleg.games.credit import banzhaf, coalition_values, proxy_credit, sampled_shapley, shapley
-from jaxdeleg.games.dilemmas import (
+from jaxdeleg.games.equilibria.bilevel import t_step_bounds
+from jaxdeleg.games.equilibria.bimatrix import nash
+from jaxdeleg.games.equilibria.commitment import stackelberg, zero_sum
+from jaxdeleg.games.equilibria.constrained import constrained_equilibrium, verify_constrained
+from jaxdeleg.games.equilibria.correlated import correlated_equilibrium, jpsro
+from jaxdeleg.games.equilibria.leaders import causal_layers, leader_values
+from jaxdeleg.games.equilibria.normal_form import expected_payoffs, exploitability, pure_nash
+from jaxdeleg.games.equilibria.quantal import logit_equilibrium
+from jaxdeleg.games.equilibria.repeated import memory_strategy, repeated_game, repeated_play
+from jaxdeleg.games.equilibria.risk import (
+    least_risk_mix,
+    risk_averse_equilibrium,
+    risk_averse_response,
+)
+from jaxdeleg.games.equilibria.sequential import backward_induction, public_goods_game
+from jaxdeleg.games.game_files import read_nfg
+from jaxdeleg.games.social.agreements import cooperation, vote_on_proposals
+from jaxdeleg.games.social.dilemmas import (
     dilemma,
     grim_threshold,
     with_contract,
@@ -25,15 +49,7 @@ from jaxdeleg.games.dilemmas import (
     with_punishment,
     with_repetition,
 )
-from jaxdeleg.games.files import read_nfg
-from jaxdeleg.games.leaders import causal_layers, leader_values
-from jaxdeleg.games.normal_form import expected_payoffs, exploitability, pure_nash
-from jaxdeleg.games.population import evolve, population_step, schelling
-from jaxdeleg.games.quantal import logit_equilibrium
-from jaxdeleg.games.repeated import memory_strategy, repeated_game, repeated_play
-from jaxdeleg.games.risk import least_risk_mix, risk_averse_equilibrium, risk_averse_response
-from jaxdeleg.games.sequential import backward_induction, public_goods_game
-from jaxdeleg.games.stability import coalition_excess, core, cost_of_stability, least_core, semicore
+from jaxdeleg.games.social.population import evolve, population_step, schelling
 from jaxdeleg.numerics.status import Status
 
 __all__ = [

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxdeleg.numerics.arrays import (
+from jaxdeleg.numerics.array_api import positive_or_one
+from jaxdeleg.numerics.lp import linear_program
+from jaxdeleg.numerics.solving import (
     Numbers,
     all_finite,
     check_shape,
@@ -19,8 +21,6 @@ from jaxdeleg.numerics.arrays import (
     solver,
     tie_tolerance,
 )
-from jaxdeleg.numerics.lp import linear_program
-from jaxdeleg.numerics.portable import positive_or_one
 from jaxdeleg.numerics.status import Status, status_of
 
 

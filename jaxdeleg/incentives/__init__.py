@@ -4,7 +4,6 @@ from jaxdeleg.incentives.acquisition_learner import AcquisitionLearner, TableAcq
 from jaxdeleg.incentives.bidding import Bidding, TableBidding
 from jaxdeleg.incentives.contract_learner import ContractLearner, TableContractLearner
 from jaxdeleg.incentives.decision_market import DecisionMarket, TableDecisionMarket
-from jaxdeleg.incentives.economy import Economy
 from jaxdeleg.incentives.efforts import Efforts
 from jaxdeleg.incentives.fair_leaders import FairLeaders
 from jaxdeleg.incentives.incentive_design import IncentiveDesign, TableIncentiveDesign
@@ -16,6 +15,7 @@ from jaxdeleg.incentives.scoring_learner import ScoringRuleLearner, TableScoring
 from jaxdeleg.incentives.signals import signal_probs
 from jaxdeleg.incentives.society import Society
 from jaxdeleg.incentives.voting import RandomVotes, VoteManipulation
+from jaxdeleg.policies.economy import Economy
 
 __all__ = [
     "AcquisitionLearner",

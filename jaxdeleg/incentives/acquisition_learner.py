@@ -6,15 +6,15 @@ from flax import struct
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxdeleg.checks import check_chances, check_count, check_number, check_range
 from jaxdeleg.env import Parts, Record
 from jaxdeleg.games import Status
 from jaxdeleg.games.mechanisms import deviation_gain, information_value, optimal_acquisition
 from jaxdeleg.games.mechanisms.acquisition import Acquisition, check_acquisition
 from jaxdeleg.incentives.signals import check_positions, positions_in, signal_probs
-from jaxdeleg.numerics.arrays import gap_tolerance, matmul
 from jaxdeleg.numerics.bandits import confidence_radius
-from jaxdeleg.numerics.checks import check_chances, check_count, check_number, check_range
 from jaxdeleg.numerics.draws import drawn
+from jaxdeleg.numerics.solving import gap_tolerance, matmul
 
 
 class _Settings(struct.PyTreeNode, kw_only=True):

@@ -8,12 +8,12 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxdeleg.checks import check_count, check_number, check_range
 from jaxdeleg.env import Items, Need, Parts, Record
 from jaxdeleg.games.mechanisms import budget_misreport, paced_bidding
-from jaxdeleg.numerics.arrays import check_shape
-from jaxdeleg.numerics.checks import check_count, check_number, check_range
+from jaxdeleg.numerics.array_api import ratio
 from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.portable import ratio
+from jaxdeleg.numerics.solving import check_shape
 
 MAX_CLIENTS = 64
 MAX_BIDS = 4_000_000

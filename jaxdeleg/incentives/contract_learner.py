@@ -5,15 +5,15 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_chances, check_count, check_number, check_range
 from jaxdeleg.env import Parts, Record
 from jaxdeleg.games import contract_response
 from jaxdeleg.games.contracts import best_incentive
 from jaxdeleg.incentives.efforts import OUTCOMES, Efforts
 from jaxdeleg.incentives.provider import cheapest_in_turn
-from jaxdeleg.numerics.arrays import check_shape, matmul
 from jaxdeleg.numerics.bandits import Arms
-from jaxdeleg.numerics.checks import check_chances, check_count, check_number, check_range
 from jaxdeleg.numerics.draws import drawn
+from jaxdeleg.numerics.solving import check_shape, matmul
 
 
 class _Settings(struct.PyTreeNode, kw_only=True):

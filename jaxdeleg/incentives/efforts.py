@@ -8,7 +8,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
-from jaxdeleg.numerics.arrays import matmul
+from jaxdeleg.numerics.solving import matmul
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.table import NO_ANSWER
 

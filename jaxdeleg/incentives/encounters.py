@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
+from jaxdeleg.checks import check_count, check_range
 from jaxdeleg.errors import InputError
-from jaxdeleg.games.normal_form import Payoffs, action_counts
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.games.equilibria.normal_form import Payoffs, action_counts
 
 MAX_MEMBERS = 256
 MAX_MEMORY = 100

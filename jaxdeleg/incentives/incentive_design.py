@@ -6,11 +6,11 @@ import optax
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxdeleg.checks import check_count, check_number
 from jaxdeleg.env import Items, Parts, Record
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.mechanisms import IncentiveProblem
 from jaxdeleg.incentives.efforts import Efforts
-from jaxdeleg.numerics.checks import check_count, check_number
 
 
 class _Settings(struct.PyTreeNode, kw_only=True):

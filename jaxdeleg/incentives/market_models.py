@@ -10,10 +10,10 @@ import pandas as pd
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from jaxdeleg.checks import check_range
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.arrays import check_shape
-from jaxdeleg.numerics.checks import check_range
-from jaxdeleg.numerics.portable import positive_or_one
+from jaxdeleg.numerics.array_api import positive_or_one
+from jaxdeleg.numerics.solving import check_shape
 from jaxdeleg.numerics.tally import smoothed_accuracy
 from jaxdeleg.tables import AnswerTable
 

@@ -7,13 +7,19 @@ from flax import struct
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_count, check_number
 from jaxdeleg.env import Parts, Record
 from jaxdeleg.games import Status, cheapest_incentive
 from jaxdeleg.games.contracts import Incentive
 from jaxdeleg.incentives.efforts import Efforts
-from jaxdeleg.numerics.arrays import favoured_best, first_best, gap_tolerance, matmul, tie_tolerance
-from jaxdeleg.numerics.checks import check_count, check_number
-from jaxdeleg.numerics.portable import positive_or_one
+from jaxdeleg.numerics.array_api import positive_or_one
+from jaxdeleg.numerics.solving import (
+    favoured_best,
+    first_best,
+    gap_tolerance,
+    matmul,
+    tie_tolerance,
+)
 
 MARGIN = 3.0
 """Test items are a quarter of the rest, so a tight rule then holds on about nine splits in ten."""

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
+from jaxdeleg.checks import check_chances, check_count, check_number
 from jaxdeleg.env import Record
-from jaxdeleg.games.population import reweighted
+from jaxdeleg.games.social.population import reweighted
 from jaxdeleg.incentives.encounters import Reputations, Seating, check_population, draw_lots
-from jaxdeleg.numerics.arrays import check_shape, matmul
-from jaxdeleg.numerics.checks import check_chances, check_count, check_number
 from jaxdeleg.numerics.draws import drawn
 from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.numerics.solving import check_shape, matmul
 
 SCRIPTS = ("cooperate", "discriminate", "defect")
 TRIALS = 32

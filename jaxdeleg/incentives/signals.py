@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxdeleg.checks import check_count
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.checks import check_count
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.table import NO_ANSWER
 

@@ -8,12 +8,12 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_choice, check_count
 from jaxdeleg.env import Items, Need, Parts, Record, map_items
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.mechanisms import elect, manipulate, votes_needed
 from jaxdeleg.games.mechanisms.elections import RULES
-from jaxdeleg.numerics.checks import check_choice, check_count
-from jaxdeleg.numerics.portable import ratio
+from jaxdeleg.numerics.array_api import ratio
 from jaxdeleg.numerics.tally import ballots
 
 MAX_CANDIDATES = 5

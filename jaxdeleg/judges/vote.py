@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdeleg.judges.confidence import ConfidenceScale
 from jaxdeleg.judges.evidence import ANY_AGENT, Belief, Evidence, Verdict
-from jaxdeleg.numerics.arrays import stored
 from jaxdeleg.numerics.descent import minimise
+from jaxdeleg.numerics.solving import stored
 from jaxdeleg.tables.arrays import Items, Schema
 from jaxdeleg.tables.table import NO_ANSWER
 

@@ -1,14 +1,14 @@
 """Policies with a network, and the Q-learning loop that several of them share."""
 
-from jaxdeleg.learn.distributional import Distributional
-from jaxdeleg.learn.dqn import DQN
+from jaxdeleg.learn.constrained.optimistic_ascent import ConstrainedLearner
+from jaxdeleg.learn.constrained.reload import Reload
+from jaxdeleg.learn.dqn.distributional import Distributional
+from jaxdeleg.learn.dqn.learner import DQN
+from jaxdeleg.learn.dqn.revalued import Revalued
 from jaxdeleg.learn.grade import Grade
-from jaxdeleg.learn.limited import Reload
-from jaxdeleg.learn.network import QNetwork
-from jaxdeleg.learn.qlearning import History, Observation, Outcome, QLearning, Task, train
-from jaxdeleg.learn.reload import ConstrainedLearner
-from jaxdeleg.learn.revalued import Revalued
-from jaxdeleg.learn.routers import AgentRouter, Rlae, TopK
+from jaxdeleg.learn.neural_routers import AgentRouter, Rlae, TopK
+from jaxdeleg.learn.rl.networks import QNetwork
+from jaxdeleg.learn.rl.qlearning import History, Observation, Outcome, QLearning, Task, train
 from jaxdeleg.learn.teams import COMA, IPPO, MAPPO, VDN, MultiAdvisor
 
 __all__ = [

@@ -11,13 +11,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxdeleg import env
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Metrics, Need, Verdict, View
 from jaxdeleg.judges import SoloJudge
-from jaxdeleg.judges.tally import weighted_vote
-from jaxdeleg.learn.network import QNetwork
-from jaxdeleg.learn.policy_gradient import clipped_loss, group_advantage
+from jaxdeleg.judges.voting.weighted_vote import weighted_vote
+from jaxdeleg.learn.rl.networks import QNetwork
+from jaxdeleg.learn.rl.policy_gradient import clipped_loss, group_advantage
 from jaxdeleg.numerics.descent import minimise
 from jaxdeleg.policies.projection import Projection, edges
 from jaxdeleg.policies.ranking import ranks
-from jaxdeleg.policies.routers import vote_weight
+from jaxdeleg.policies.routers.by_accuracy import vote_weight
 from jaxdeleg.policies.shortlisted import OnShortlist
 
 TIERS = 3

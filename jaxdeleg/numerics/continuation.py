@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdeleg.numerics.arrays import matmul, select, tie_tolerance
+from jaxdeleg.numerics.solving import matmul, select, tie_tolerance
 
 _CORRECTIONS = 4
 _LARGEST_CORRECTION = 0.3

@@ -6,7 +6,11 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from jaxdeleg.numerics import simplex
-from jaxdeleg.numerics.arrays import (
+from jaxdeleg.numerics.batching import in_chunks
+from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.numerics.linear import with_implicit_gradient
+from jaxdeleg.numerics.simplex import Tableau
+from jaxdeleg.numerics.solving import (
     Numbers,
     all_finite,
     binary_scale,
@@ -15,10 +19,6 @@ from jaxdeleg.numerics.arrays import (
     matmul,
     solver,
 )
-from jaxdeleg.numerics.batching import in_chunks
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.linear import with_implicit_gradient
-from jaxdeleg.numerics.simplex import Tableau
 from jaxdeleg.numerics.status import Status, status_of
 
 MAX_COEFFICIENTS = 500_000

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.portable import AnyArray, namespace, product, ratio, repeat
+from jaxdeleg.numerics.array_api import AnyArray, namespace, product, ratio, repeat
 
 Square = Float[AnyArray, "agent agent"]
 

@@ -11,7 +11,11 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdeleg.numerics.arrays import (
+from jaxdeleg.numerics.batching import in_chunks
+from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.numerics.linear import with_implicit_gradient
+from jaxdeleg.numerics.lp import Optimum, as_inequalities
+from jaxdeleg.numerics.solving import (
     Numbers,
     all_finite,
     binary_scale,
@@ -22,10 +26,6 @@ from jaxdeleg.numerics.arrays import (
     solver,
     tie_tolerance,
 )
-from jaxdeleg.numerics.batching import in_chunks
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.linear import with_implicit_gradient
-from jaxdeleg.numerics.lp import Optimum, as_inequalities
 from jaxdeleg.numerics.status import Status, status_of
 
 MAX_VARIABLES = 256

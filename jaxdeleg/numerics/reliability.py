@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from jaxtyping import Float
 
-from jaxdeleg.numerics.portable import (
+from jaxdeleg.numerics.array_api import (
     AnyArray,
     namespace,
     product,

@@ -13,7 +13,7 @@ import numpy as np
 from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdeleg.numerics.arrays import matmul, tie_tolerance
+from jaxdeleg.numerics.solving import matmul, tie_tolerance
 
 _MAX_ROUNDS = 8
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxdeleg.checks import check_choice
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.checks import check_choice
-from jaxdeleg.numerics.portable import AnyArray, namespace, product, ratio, safe_log
+from jaxdeleg.numerics.array_api import AnyArray, namespace, product, ratio, safe_log
 
 TIES = ("lowest", "first", "random", "abstain")
 NO_DECISION = -1

@@ -10,8 +10,11 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_count, check_scalars
 from jaxdeleg.learn import Observation, Outcome, Task
-from jaxdeleg.numerics.arrays import (
+from jaxdeleg.numerics.array_api import positive_or_one
+from jaxdeleg.numerics.draws import draw, luck_and_key
+from jaxdeleg.numerics.solving import (
     Numbers,
     all_finite,
     are_chances,
@@ -20,9 +23,6 @@ from jaxdeleg.numerics.arrays import (
     is_share,
     solver,
 )
-from jaxdeleg.numerics.checks import check_count, check_scalars
-from jaxdeleg.numerics.draws import draw, luck_and_key
-from jaxdeleg.numerics.portable import positive_or_one
 from jaxdeleg.numerics.status import status_of
 from jaxdeleg.oversight.process import MAX_STEPS, Process
 

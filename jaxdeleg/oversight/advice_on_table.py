@@ -7,11 +7,11 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from scipy.special import ndtri
 
+from jaxdeleg.checks import check_count, check_number
 from jaxdeleg.env import EnvParams, Items, Parts, Record
 from jaxdeleg.env.protocols import Need
 from jaxdeleg.judges import Evidence
 from jaxdeleg.judges.confidence import ConfidenceScale
-from jaxdeleg.numerics.checks import check_count, check_number
 from jaxdeleg.tables.arrays import PRIOR_ITEMS
 from jaxdeleg.tables.table import NO_ANSWER
 

@@ -9,12 +9,19 @@ from flax import struct
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_count, check_number, check_scalars
 from jaxdeleg.env import Parts, Record
 from jaxdeleg.env.protocols import Need
 from jaxdeleg.judges import Evidence, SoloJudge
-from jaxdeleg.numerics.arrays import Numbers, all_finite, are_chances, check_shape, is_share, solver
-from jaxdeleg.numerics.checks import check_count, check_number, check_scalars
-from jaxdeleg.numerics.portable import positive_or_one
+from jaxdeleg.numerics.array_api import positive_or_one
+from jaxdeleg.numerics.solving import (
+    Numbers,
+    all_finite,
+    are_chances,
+    check_shape,
+    is_share,
+    solver,
+)
 from jaxdeleg.numerics.status import status_of
 
 CHOICES = ("act", "abstain", "defer")

@@ -9,10 +9,17 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxdeleg.checks import check_choice
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, QLearning
-from jaxdeleg.learn.qlearning import Method, QFunction, Transition, epsilon_greedy, masked, td_loss
-from jaxdeleg.numerics.checks import check_choice
+from jaxdeleg.learn.rl.qlearning import (
+    Method,
+    QFunction,
+    Transition,
+    epsilon_greedy,
+    masked,
+    td_loss,
+)
 
 TREATMENTS = ("model", "constant", "skip", "joint", "sequential")
 

@@ -6,18 +6,12 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_chances, check_count, check_number, check_range, check_transitions
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, Outcome
-from jaxdeleg.numerics.arrays import check_shape
-from jaxdeleg.numerics.checks import (
-    check_chances,
-    check_count,
-    check_number,
-    check_range,
-    check_transitions,
-)
 from jaxdeleg.numerics.draws import draw, running_sum
 from jaxdeleg.numerics.mdp import Values, value_iteration
+from jaxdeleg.numerics.solving import check_shape
 
 MAX_STEPS = 10_000
 MAX_TAIL = 0.01

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxdeleg.env import EnvParams, Items, Metrics, Need, Verdict, View
 from jaxdeleg.judges import ANY_AGENT
 from jaxdeleg.policies.shortlisted import OnShortlist
-from jaxdeleg.policies.stopping import StopLoop
+from jaxdeleg.policies.stop_loops.stopping import StopLoop
 from jaxdeleg.tables.arrays import Schema
 from jaxdeleg.tables.table import NO_ANSWER
 

@@ -13,7 +13,7 @@ from jaxdeleg.env import EnvParams, Items, Metrics, Need, mean_utility
 from jaxdeleg.judges import VoteJudge
 from jaxdeleg.policies.panel import Panel
 from jaxdeleg.policies.ranking import shortlist, solo_utility
-from jaxdeleg.policies.routers import vote_weight
+from jaxdeleg.policies.routers.by_accuracy import vote_weight
 from jaxdeleg.policies.shortlisted import OnShortlist
 
 SCREENING_ITEMS = 8192

@@ -2,6 +2,6 @@
 
 from jaxdeleg.report.folder import write
 from jaxdeleg.report.page import render
-from jaxdeleg.report.simulations import plot
+from jaxdeleg.report.simulation_plots import plot
 
 __all__ = ["plot", "render", "write"]

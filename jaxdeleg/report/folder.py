@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from jaxdeleg.report import plots, style, tables
+from jaxdeleg.report import plots, style, text_tables
 from jaxdeleg.report.page import render
 from jaxdeleg.serve import save_policy
 from jaxdeleg.sweeps import Savings, SweepResult
-from jaxdeleg.sweeps.files import save_results, write_csv
+from jaxdeleg.sweeps.result_files import save_results, write_csv
 
 
 def write(
@@ -25,7 +25,7 @@ def write(
         folder: A new or empty folder.
         options: How the table was read, for the record in `run.json`.
     """
-    unsaved = tables.why_unsaved(savings)
+    unsaved = text_tables.why_unsaved(savings)
     recommended = {"policy": str(savings.choice), "seed": savings.choice.seed, "saved": not unsaved}
     record = {"options": options or {}, "savings": savings.figures(), "recommended": recommended}
     folder = save_results(result, folder, record)

@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from jaxdeleg.diagnostics import Diagnosis, diagnose
-from jaxdeleg.report import paths, plots, style, tables
+from jaxdeleg.formatting import amount, counted_points, percent, points
+from jaxdeleg.report import decision_tree, plots, style, text_tables
 from jaxdeleg.sweeps import Savings, SweepResult
-from jaxdeleg.sweeps.wording import amount, counted_points, percent, points
 
 MAX_AGENTS = 15
 MAX_GROUPS = 60
@@ -42,17 +42,19 @@ def render(
     return templates.get_template("page.html.jinja").render(
         result=result,
         savings=savings,
-        sizes=tables.sizes(result),
-        comparison=tables.comparison(savings),
-        saved=tables.saved(savings),
+        sizes=text_tables.sizes(result),
+        comparison=text_tables.comparison(savings),
+        saved=text_tables.saved(savings),
         frontier=frontier,
-        policies=tables.policies(summary),
+        policies=text_tables.policies(summary),
         versus=summary.versus.iloc[0],
         asks=_asks(result, savings),
         pool=pool,
         worth=_worth(pool),
-        trees=[] if tables.why_unsaved(savings) else paths.trees(result, savings.choice),
-        replayed=min(paths.MAX_ITEMS, result.splits.test.shape[1]),
+        trees=[]
+        if text_tables.why_unsaved(savings)
+        else decision_tree.trees(result, savings.choice),
+        replayed=min(decision_tree.MAX_ITEMS, result.splits.test.shape[1]),
         calibration=plots.calibration(bins),
         miscalibration=(bins.share * (bins.stated - bins.right).abs()).sum(),
         curves={
@@ -60,9 +62,9 @@ def render(
             for name, trial in result.trials.items()
             if {"curve", "updates"} <= trial.metrics.keys()
         },
-        groups=None if groups is None else tables.groups(groups[:MAX_GROUPS]),
+        groups=None if groups is None else text_tables.groups(groups[:MAX_GROUPS]),
         more_groups=0 if groups is None else max(len(groups) - MAX_GROUPS, 0),
-        notes=tables.notes(result, savings, summary),
+        notes=text_tables.notes(result, savings, summary),
     )
 
 
@@ -103,7 +105,7 @@ def _asks(result: SweepResult, savings: Savings) -> dict[str, Any]:
     }
 
 
-def _worth(pool: Diagnosis) -> tables.Grid:
+def _worth(pool: Diagnosis) -> text_tables.Grid:
     """Returns a row for the agents that earn their price, and then for those with most credit."""
     earns = pool.agents.verdict == "earns its price"
     rows = [
@@ -117,7 +119,7 @@ def _worth(pool: Diagnosis) -> tables.Grid:
         ]
         for row in pd.concat([pool.agents[earns], pool.agents[~earns]])[:MAX_AGENTS].itertuples()
     ]
-    return tables.Grid(["Agent", "Credit", "Gain", "Price", "Errs most like", "Verdict"], rows)
+    return text_tables.Grid(["Agent", "Credit", "Gain", "Price", "Errs most like", "Verdict"], rows)
 
 
 def _url(figure: Figure) -> str:

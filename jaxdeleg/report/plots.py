@@ -8,9 +8,9 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxdeleg.formatting import amount
 from jaxdeleg.report.style import COLOURS, GREY, INK, MARKERS, short, styled
 from jaxdeleg.sweeps import Savings, SweepResult
-from jaxdeleg.sweeps.wording import amount
 from jaxdeleg.tables import AnswerTable
 
 MAX_CURVES = 6

@@ -10,27 +10,21 @@ import numpy as np
 
 from jaxdeleg import judges
 from jaxdeleg.errors import InputError
-from jaxdeleg.games.mechanisms.economy import Population
-from jaxdeleg.incentives.economy import EconomyPolicy
+from jaxdeleg.games.mechanisms.bidder_population import Population
 from jaxdeleg.judges.confidence import ConfidenceScale
-from jaxdeleg.learn import critic, distributional, grade, limited, network, revalued, teams
-from jaxdeleg.learn.routers import NeuralPolicy
-from jaxdeleg.policies import (
-    CascadePolicy,
-    Panel,
-    PlannerPolicy,
-    Shortlisted,
-    cascade_routing,
-    evoroute,
-    online,
-    opera,
-    poll,
-    projection,
-    roster,
-    routers,
-    sampling,
-    triage,
-)
+from jaxdeleg.learn import grade, teams
+from jaxdeleg.learn.constrained import reload as limited
+from jaxdeleg.learn.dqn import critic, distributional, revalued
+from jaxdeleg.learn.neural_routers import NeuralPolicy
+from jaxdeleg.learn.rl import networks as network
+from jaxdeleg.policies import CascadePolicy, Panel, PlannerPolicy, Shortlisted, poll, projection
+from jaxdeleg.policies.economy import EconomyPolicy
+from jaxdeleg.policies.online import evoroute
+from jaxdeleg.policies.online import free_agents as roster
+from jaxdeleg.policies.online import selectors as online
+from jaxdeleg.policies.routers import by_accuracy as routers
+from jaxdeleg.policies.routers import cascade_routing, opera
+from jaxdeleg.policies.stop_loops import sampling, triage
 from jaxdeleg.tables.arrays import Schema
 
 TYPES: dict[str, Any] = {

@@ -13,12 +13,12 @@ import numpy as np
 
 from jaxdeleg.env import Memoryless, View
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.compiling import compiler_options
+from jaxdeleg.limits import MAX_AMOUNT
+from jaxdeleg.messages import quoted
+from jaxdeleg.numerics.xla import compiler_options
 from jaxdeleg.serve.calls import Call, Decision, Reply
 from jaxdeleg.serve.roster import Roster
-from jaxdeleg.tables.limits import MAX_AMOUNT
 from jaxdeleg.tables.table import NO_ANSWER
-from jaxdeleg.tables.wording import quoted
 
 log = logging.getLogger("jaxdeleg.serve")
 

@@ -14,17 +14,17 @@ import numpy as np
 import safetensors.numpy
 
 import jaxdeleg
+from jaxdeleg.checks import check_range
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.checks import check_range
-from jaxdeleg.paths import accessing, as_path, claim_folder
+from jaxdeleg.messages import listed, quoted
 from jaxdeleg.serve.codec import decode, encode
 from jaxdeleg.serve.live import LivePolicy, Part, parts_of
 from jaxdeleg.serve.roster import Agent, Roster
+from jaxdeleg.storage.formats import read_json
+from jaxdeleg.storage.paths import accessing, as_path, claim_folder
+from jaxdeleg.storage.streams import read_bytes
 from jaxdeleg.sweeps import Choice, Savings
-from jaxdeleg.sweeps.formats import read_json
 from jaxdeleg.tables.features import Feature
-from jaxdeleg.tables.readers.files import read_bytes
-from jaxdeleg.tables.wording import listed, quoted
 
 FORMAT, VERSION = "jaxdeleg-policy", 1
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"

@@ -10,11 +10,11 @@ import numpy as np
 
 from jaxdeleg.env import Memoryless
 from jaxdeleg.errors import InputError
+from jaxdeleg.messages import listed, quoted
 from jaxdeleg.serve.calls import Ask, Decision, attempt, attempt_async
 from jaxdeleg.serve.episode import LiveEpisode, thinker
 from jaxdeleg.serve.roster import Roster
 from jaxdeleg.sweeps import Choice
-from jaxdeleg.tables.wording import listed, quoted
 
 Features = Mapping[str, Any] | np.ndarray | None
 Available = Iterable[str] | Mapping[str, int] | None

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxdeleg.checks import check_count, check_range
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.checks import check_count, check_range
+from jaxdeleg.limits import CELLS, LIMITS, MAX_AMOUNT
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.arrays import Schema
 from jaxdeleg.tables.features import ARRAY, MAX_WIDTH, Feature, vectors
-from jaxdeleg.tables.limits import CELLS, LIMITS, MAX_AMOUNT
 from jaxdeleg.tables.matching import normal_form
 from jaxdeleg.tables.splits import MIN_ITEMS
 from jaxdeleg.tables.table import NO_ANSWER

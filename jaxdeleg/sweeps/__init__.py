@@ -1,16 +1,16 @@
 """Seeds by cost weights by policies: compiled runs, paired statistics and results."""
 
 from jaxdeleg.sweeps.choice import Choice
-from jaxdeleg.sweeps.contract_result import ContractResult
-from jaxdeleg.sweeps.contracts import contract
-from jaxdeleg.sweeps.export import paper_table
-from jaxdeleg.sweeps.files import load_results
+from jaxdeleg.sweeps.contracts.contract_result import ContractResult
+from jaxdeleg.sweeps.contracts.pay_rule import contract
+from jaxdeleg.sweeps.driver import sweep
+from jaxdeleg.sweeps.intervals import Interval, interval
+from jaxdeleg.sweeps.paper_tables import paper_table
 from jaxdeleg.sweeps.result import SweepResult
-from jaxdeleg.sweeps.run import sweep
-from jaxdeleg.sweeps.savings import Savings
-from jaxdeleg.sweeps.simulation import simulate
-from jaxdeleg.sweeps.simulation_result import SimulationResult
-from jaxdeleg.sweeps.statistics import Interval, interval
+from jaxdeleg.sweeps.result_files import load_results
+from jaxdeleg.sweeps.simulations.simulate import simulate
+from jaxdeleg.sweeps.simulations.simulation_result import SimulationResult
+from jaxdeleg.sweeps.verdict.savings import Savings
 
 __all__ = [
     "Choice",

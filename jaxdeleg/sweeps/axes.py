@@ -8,10 +8,10 @@ from numbers import Integral
 import numpy as np
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.messages import listed, quoted
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.splits import Split, split
 from jaxdeleg.tables.table import check_table
-from jaxdeleg.tables.wording import listed, quoted
 
 MAX_SEEDS = 10_000
 MAX_COST_WEIGHTS = 100

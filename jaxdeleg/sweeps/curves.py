@@ -8,10 +8,10 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.messages import listed, quoted
 from jaxdeleg.policies import EdgePolicy
 from jaxdeleg.policies.projection import log_odds_slope
-from jaxdeleg.sweeps.statistics import Interval
-from jaxdeleg.tables.wording import listed, quoted
+from jaxdeleg.sweeps.intervals import Interval
 
 if TYPE_CHECKING:
     from jaxdeleg.sweeps.result import SweepResult

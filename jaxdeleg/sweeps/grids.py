@@ -15,10 +15,10 @@ from jaxtyping import Float, Int
 
 from jaxdeleg.env import Learner
 from jaxdeleg.errors import InputError
+from jaxdeleg.messages import listed, quoted
 from jaxdeleg.sweeps.choice import rewards
 from jaxdeleg.sweeps.plugins import Given, blamed_on
 from jaxdeleg.sweeps.trial import Trial, trial
-from jaxdeleg.tables.wording import listed, quoted
 
 MAX_POINTS = 1000
 Point = dict[str, Any]

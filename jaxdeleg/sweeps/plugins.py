@@ -20,11 +20,11 @@ from jaxdeleg.env import EnvParams, Items, Learner, Metrics, Need, Policy
 from jaxdeleg.errors import InputError
 from jaxdeleg.judges import Judge
 from jaxdeleg.learn import DQN
-from jaxdeleg.sweeps.anchors import Anchors
-from jaxdeleg.sweeps.record import describe
+from jaxdeleg.messages import listed, quoted
+from jaxdeleg.runner.fingerprints import describe
 from jaxdeleg.sweeps.registry import LEARNERS, choose
+from jaxdeleg.sweeps.verdict.baselines import Anchors
 from jaxdeleg.tables.arrays import Schema
-from jaxdeleg.tables.wording import listed, quoted
 
 POLICY_METHODS = ("init", "act", "verdict")
 LIBRARIES = ("jax", "jaxdeleg", "jaxlib", "flax", "numpy", "optax", *sys.stdlib_module_names)

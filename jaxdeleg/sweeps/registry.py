@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from jaxdeleg import incentives, learn, policies
 from jaxdeleg.env import Learner, Need
 from jaxdeleg.errors import InputError
-from jaxdeleg.policies.votes import VOTES
+from jaxdeleg.messages import listed, quoted
+from jaxdeleg.policies.voting_rules import VOTES
 from jaxdeleg.tables.arrays import Schema
-from jaxdeleg.tables.wording import listed, quoted
 
 POLICIES: dict[str, tuple[Learner, str]] = {
     "dqn": (learn.DQN(), "Learns whom to ask next and when to stop"),

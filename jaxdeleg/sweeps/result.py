@@ -14,15 +14,15 @@ from jaxtyping import Float
 
 from jaxdeleg.env import Policy
 from jaxdeleg.errors import InputError
+from jaxdeleg.runner.executor import Timing
 from jaxdeleg.sweeps import curves
 from jaxdeleg.sweeps.axes import position
 from jaxdeleg.sweeps.choice import Candidate, Choice, rewards
-from jaxdeleg.sweeps.files import save_results
 from jaxdeleg.sweeps.grids import Tuning, label
-from jaxdeleg.sweeps.programs import Timing
-from jaxdeleg.sweeps.savings import Savings, savings
-from jaxdeleg.sweeps.statistics import Interval, columns, split_interval
+from jaxdeleg.sweeps.intervals import Interval, columns, split_interval
+from jaxdeleg.sweeps.result_files import save_results
 from jaxdeleg.sweeps.trial import Trial
+from jaxdeleg.sweeps.verdict.savings import Savings, savings
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.splits import Split
 

@@ -9,8 +9,8 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.tables.text import embed
-from jaxdeleg.tables.wording import listed, quoted
+from jaxdeleg.messages import listed, quoted
+from jaxdeleg.tables.embeddings import embed
 
 GROUP, TEXT, ARRAY = "group", "text", "array"
 MAX_CATEGORIES = 1000

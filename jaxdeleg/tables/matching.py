@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxdeleg.messages import listed
 from jaxdeleg.tables.codes import BLANK, Coded, encode, look_up
-from jaxdeleg.tables.wording import listed
 
 MAX_CLASSES = 32
 _CLASS_ITEM_SHARE = 0.01  # A class is given on at least this share of the items, and on two.

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.messages import listed, quoted
 from jaxdeleg.tables.features import ARRAY, GROUP, TEXT, Feature, vectors
-from jaxdeleg.tables.wording import listed, quoted
 
 NO_ANSWER = -1
 """The code of an empty answer, of a cell without a row, and of an unknown label."""

@@ -11,7 +11,7 @@ from small_tables import free_form, scores_only
 from jaxdeleg import InputError
 from jaxdeleg import diagnostics as dg
 from jaxdeleg.diagnostics.scaling import Averaging
-from jaxdeleg.numerics.portable import entropy
+from jaxdeleg.numerics.array_api import entropy
 from jaxdeleg.tables import synthetic
 
 FIRST, SECOND = np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1])

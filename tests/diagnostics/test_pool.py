@@ -8,7 +8,7 @@ from small_tables import free_form, scores_only
 import jaxdeleg as jd
 from jaxdeleg import report
 from jaxdeleg.diagnostics import pool
-from jaxdeleg.diagnostics.excerpt import first_answers
+from jaxdeleg.diagnostics.subsample import first_answers
 from jaxdeleg.tables import synthetic
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

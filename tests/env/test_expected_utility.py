@@ -15,7 +15,7 @@ import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Items, SoftPolicy, Verdict, evaluate, expected_utility
 from jaxdeleg.env.histories import count_histories, histories
 from jaxdeleg.judges import Belief, SoloJudge, VoteJudge
-from jaxdeleg.judges.tally import weighted_vote
+from jaxdeleg.judges.voting.weighted_vote import weighted_vote
 from jaxdeleg.policies import Panel
 from jaxdeleg.tables import synthetic
 from jaxdeleg.tables.arrays import Schema

@@ -11,7 +11,7 @@ from jaxdeleg import InputError
 from jaxdeleg.games import Status
 from jaxdeleg.games import mechanisms as m
 from jaxdeleg.games.mechanisms.auctions import Sale
-from jaxdeleg.games.mechanisms.economy import earnings
+from jaxdeleg.games.mechanisms.bidder_population import earnings
 
 
 def each(function, *batches):

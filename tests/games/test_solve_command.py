@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from jaxdeleg.cli.solve import solve
 from jaxdeleg.errors import InputError
 from jaxdeleg.games import read_nfg
-from jaxdeleg.games.files import read_batch
+from jaxdeleg.games.game_files import read_batch
 
 HEADER = 'NFG 1 R "A \\"small\\" game" { "Ann" "Bo" }'
 PAYOFF_FORM = HEADER + " { 3 2 }\n\n1 -1/2 0 0 2.5 1e1 .5 4 1 -1/2 7 8\n"

@@ -12,9 +12,9 @@ from small_tables import ABSENT, KEY, items_of, scores_only
 import jaxdeleg as jd
 from jaxdeleg import incentives
 from jaxdeleg.env import Parts
-from jaxdeleg.games.mechanisms.economy import Population
+from jaxdeleg.games.mechanisms.bidder_population import Population
 from jaxdeleg.incentives import Bidding, Economy, RandomVotes, TableBidding, VoteManipulation
-from jaxdeleg.tables.synthetic import synthetic
+from jaxdeleg.tables.generator import synthetic
 
 
 @pytest.fixture(scope="module")

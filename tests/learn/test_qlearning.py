@@ -9,8 +9,8 @@ from compiling import compiled
 from small_tables import KEY
 
 from jaxdeleg.learn import Observation, Outcome, QLearning, QNetwork, train
-from jaxdeleg.learn.qlearning import Dice, Transition, explore, one_action, td_loss
-from jaxdeleg.learn.replay import Replay
+from jaxdeleg.learn.rl.qlearning import Dice, Transition, explore, one_action, td_loss
+from jaxdeleg.learn.rl.replay_buffer import Replay
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from jaxdeleg.learn import (
     QNetwork,
     train,
 )
-from jaxdeleg.learn.policy_gradient import clipped_loss
-from jaxdeleg.learn.qlearning import Dice, Transition, td_loss
+from jaxdeleg.learn.rl.policy_gradient import clipped_loss
+from jaxdeleg.learn.rl.qlearning import Dice, Transition, td_loss
 from jaxdeleg.learn.teams import ActorCritic, Team, TeamPolicy, Volunteering, decomposed, train_team
 from jaxdeleg.learn.teams.actor_critic import exact_values
 from jaxdeleg.learn.teams.advantages import (

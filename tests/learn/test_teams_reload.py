@@ -8,8 +8,8 @@ from small_tables import KEY
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Items, evaluate
 from jaxdeleg.learn import ConstrainedLearner, Reload
-from jaxdeleg.learn.limited import Model
-from jaxdeleg.learn.reload import extrapolated
+from jaxdeleg.learn.constrained.optimistic_ascent import extrapolated
+from jaxdeleg.learn.constrained.reload import Model
 from jaxdeleg.numerics.multipliers import repriced
 from jaxdeleg.tables import synthetic
 

@@ -10,10 +10,10 @@ from small_tables import KEY, QUICK_DQN, items_of
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams
 from jaxdeleg.learn import Distributional, Grade, Observation, QLearning, Revalued
-from jaxdeleg.learn.distributional import DistributionalCritic, project
-from jaxdeleg.learn.policy_gradient import clipped_loss, group_advantage
-from jaxdeleg.learn.qlearning import Transition
-from jaxdeleg.learn.revalued import best_value, greedy, restraint, taken
+from jaxdeleg.learn.dqn.distributional import DistributionalCritic, project
+from jaxdeleg.learn.dqn.revalued import best_value, greedy, restraint, taken
+from jaxdeleg.learn.rl.policy_gradient import clipped_loss, group_advantage
+from jaxdeleg.learn.rl.qlearning import Transition
 from jaxdeleg.tables import synthetic
 
 

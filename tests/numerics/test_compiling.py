@@ -1,8 +1,8 @@
 import jax
 import pytest
 
-from jaxdeleg.numerics.arrays import stored
-from jaxdeleg.numerics.compiling import compile_quickly
+from jaxdeleg.numerics.solving import stored
+from jaxdeleg.numerics.xla import compile_quickly
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the settings are for a CPU")

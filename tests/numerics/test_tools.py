@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.arrays import binary_scale, solver
 from jaxdeleg.numerics.batching import in_chunks
 from jaxdeleg.numerics.enumeration import check_size, simplex_grid, subset_members
 from jaxdeleg.numerics.linear import solve_or_zero
+from jaxdeleg.numerics.solving import binary_scale, solver
 
 
 @solver("first", "second")

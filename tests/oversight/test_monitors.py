@@ -8,7 +8,7 @@ from small_tables import ABSENT, items_of
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Parts
 from jaxdeleg.learn import Observation, train
-from jaxdeleg.learn.qlearning import Method
+from jaxdeleg.learn.rl.qlearning import Method
 from jaxdeleg.oversight import (
     TABULAR,
     Audits,

@@ -10,8 +10,8 @@ from small_tables import KEY, items_of, plain_solo
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Items, reset, stream
 from jaxdeleg.policies import DualAveraging, EvoRoute, FreeAgents, MirrorDescent, Orch
-from jaxdeleg.policies.evoroute import dominated
-from jaxdeleg.policies.online import PacingPolicy
+from jaxdeleg.policies.online.evoroute import dominated
+from jaxdeleg.policies.online.selectors import PacingPolicy
 from jaxdeleg.tables import synthetic
 
 

@@ -11,14 +11,14 @@ from small_tables import KEY, items_of, plain_solo, play, quick
 import jaxdeleg as jd
 from jaxdeleg.env import Items
 from jaxdeleg.learn import AgentRouter, Rlae
-from jaxdeleg.learn.routers import smooth_top_k
+from jaxdeleg.learn.neural_routers import smooth_top_k
 from jaxdeleg.numerics.enumeration import subset_members
-from jaxdeleg.policies.cascade_routing import next_agent, set_values
-from jaxdeleg.policies.knapsack import hire, hiring_bar
-from jaxdeleg.policies.opera import OperaPolicy, OperaRules, area_under_curve, tempered
 from jaxdeleg.policies.projection import PENALTIES, edges
-from jaxdeleg.policies.routers import local_ranking, profile
-from jaxdeleg.policies.routing import pool
+from jaxdeleg.policies.routers.by_accuracy import local_ranking, profile
+from jaxdeleg.policies.routers.cascade_routing import next_agent, set_values
+from jaxdeleg.policies.routers.knapsack import hire, hiring_bar
+from jaxdeleg.policies.routers.opera import OperaPolicy, OperaRules, area_under_curve, tempered
+from jaxdeleg.policies.routers.routing import pool
 from jaxdeleg.sweeps.registry import LEARNERS
 from jaxdeleg.tables import synthetic
 

@@ -12,8 +12,19 @@ from jaxdeleg.env import EnvParams, Items, evaluate
 from jaxdeleg.judges import VoteJudge
 from jaxdeleg.policies import CascadePolicy, ConformalTriage, SelfConsistency, WindowCascade
 from jaxdeleg.policies.cascade import exit_chances
-from jaxdeleg.policies.sampling import NEVER, SampleVote, SwitchPolicy, consistency, stability
-from jaxdeleg.policies.triage import TriagePolicy, WindowPolicy, conformal_threshold, label_score
+from jaxdeleg.policies.stop_loops.sampling import (
+    NEVER,
+    SampleVote,
+    SwitchPolicy,
+    consistency,
+    stability,
+)
+from jaxdeleg.policies.stop_loops.triage import (
+    TriagePolicy,
+    WindowPolicy,
+    conformal_threshold,
+    label_score,
+)
 from jaxdeleg.tables import synthetic
 
 CONFIDENCE = np.array([[0.9, 1], [0.6, 1], [0.8, 1], [0.3, 1]])

@@ -18,8 +18,8 @@ from jaxdeleg.judges import (
     PeerJudge,
     WeightedJudge,
 )
-from jaxdeleg.judges.tally import weighted_vote
-from jaxdeleg.policies.votes import VOTES
+from jaxdeleg.judges.voting.weighted_vote import weighted_vote
+from jaxdeleg.policies.voting_rules import VOTES
 from jaxdeleg.tables import synthetic
 from jaxdeleg.tables.arrays import Schema
 

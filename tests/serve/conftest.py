@@ -10,7 +10,7 @@ from jaxdeleg.policies import CascadePolicy
 from jaxdeleg.sweeps.choice import Candidate, Choice
 from jaxdeleg.sweeps.trial import Trial
 from jaxdeleg.tables.arrays import Schema
-from jaxdeleg.tables.synthetic import synthetic
+from jaxdeleg.tables.generator import synthetic
 
 
 @pytest.fixture(scope="session")

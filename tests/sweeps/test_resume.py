@@ -13,7 +13,7 @@ import pytest
 from own_policies import TABLE, Noisy
 
 import jaxdeleg as jd
-from jaxdeleg.sweeps import programs
+from jaxdeleg.runner import executor
 
 SEEDS = 600
 
@@ -88,7 +88,7 @@ def test_a_damaged_chunk_is_named_and_can_run_again_in_smaller_chunks(
     with pytest.raises(jd.InputError, match=r"0-0\.safetensors: damaged; delete it"):
         jd.sweep(**USUAL, checkpoint=tmp_path)
     chunk.unlink()
-    monkeypatch.setattr(programs, "BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(executor, "BYTES_IN_MEMORY", 1)
     resumed = jd.sweep(**USUAL, checkpoint=tmp_path)
     np.testing.assert_allclose(resumed.results().utility, finished.results().utility, 1e-6)
 

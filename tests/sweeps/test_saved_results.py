@@ -7,7 +7,7 @@ import pytest
 from own_policies import TABLE, Noisy
 
 import jaxdeleg as jd
-from jaxdeleg.sweeps.record import table_hash
+from jaxdeleg.runner.fingerprints import table_hash
 
 NAMES = ["=1+1", "'=1", "NA", "007"]
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.formatting import amount, percent, points
 from jaxdeleg.sweeps import SweepResult, sweep
-from jaxdeleg.sweeps.recommend import best_within, cheapest_equal
-from jaxdeleg.sweeps.savings import compare
 from jaxdeleg.sweeps.trial import Outcomes, Trial
-from jaxdeleg.sweeps.wording import amount, percent, points
+from jaxdeleg.sweeps.verdict.recommend import best_within, cheapest_equal
+from jaxdeleg.sweeps.verdict.savings import compare
+from jaxdeleg.tables.generator import synthetic
 from jaxdeleg.tables.splits import Split, split
-from jaxdeleg.tables.synthetic import synthetic
 
 
 class Simulation:

@@ -6,8 +6,8 @@ from flax import struct
 from scipy import stats
 
 import jaxdeleg as jd
+from jaxdeleg.checks import check_range
 from jaxdeleg.env import Record
-from jaxdeleg.numerics.checks import check_range
 from jaxdeleg.report.style import image
 from jaxdeleg.tables.splits import split
 

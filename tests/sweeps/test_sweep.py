@@ -13,7 +13,7 @@ from small_tables import QUICK_DQN, free_form, scores_only
 
 import jaxdeleg as jd
 from jaxdeleg.policies import BestSingle
-from jaxdeleg.sweeps.programs import PROGRAMS_AT_ONCE
+from jaxdeleg.runner.executor import PROGRAMS_AT_ONCE
 from jaxdeleg.sweeps.registry import DEFAULTS, choose
 from jaxdeleg.tables import synthetic
 from jaxdeleg.tables.arrays import Schema

@@ -4,7 +4,7 @@ import pytest
 
 import jaxdeleg as jd
 from jaxdeleg.serve.roster import Roster
-from jaxdeleg.tables.text import embed
+from jaxdeleg.tables.embeddings import embed
 
 WIDE = pd.DataFrame(
     {

@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxdeleg.tables import limits, load
+from jaxdeleg import limits
+from jaxdeleg.tables import load
 
 CLEAN = """item,agent,answer,label,cost
 1,gpt,4,4,0.5

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from jaxdeleg.tables import limits, load
-from jaxdeleg.tables.readers.inspect_ai import zipfile
+from jaxdeleg import limits
+from jaxdeleg.tables import load
+from jaxdeleg.tables.ingest.readers.inspect_ai import zipfile
 
 
 def sample(id, value, answer="Yes", epoch=1, **more):

@@ -14,7 +14,8 @@ import pytest
 from mutations import unzipped, zipped
 from sample_files import LONG, ROWS, TABLES
 
-from jaxdeleg.tables import limits, load
+from jaxdeleg import limits
+from jaxdeleg.tables import load
 
 RECORD = b'{"item": 1, "agent": "a", "answer": "B"}\n'
 KEYS = [{f"key {each}": 1} for each in range(11_000)]

@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxdeleg.tables import NO_ANSWER, limits, load
+from jaxdeleg import limits
+from jaxdeleg.tables import NO_ANSWER, load
 
 LONG = """item,agent,answer,label,cost,confidence
 q2,small,A,B,1,0.5

@@ -11,10 +11,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from jaxtyping import Array, Bool, Int
 
+from jaxdeleg.checks import check_choice, check_count
 from jaxdeleg.env.adapters.simulator import Playing, Simulator
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.arrays import select
-from jaxdeleg.numerics.checks import check_choice, check_count
+from jaxdeleg.numerics.solving import select
 
 MAX_ENVS = 1 << 20
 

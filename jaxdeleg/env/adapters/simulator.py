@@ -10,11 +10,11 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_choice, check_count, check_number
 from jaxdeleg.env import core
 from jaxdeleg.env.protocols import Memoryless
 from jaxdeleg.env.types import Action, EnvParams, State, View
 from jaxdeleg.judges import Belief, Judge, SoloJudge, Verdict, VoteJudge
-from jaxdeleg.numerics.checks import check_choice, check_count, check_number
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.splits import Split, split

@@ -7,8 +7,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.mechanisms.scoring import effort_margins, information_value, report_maps
-from jaxdeleg.numerics.arrays import Numbers, check_shape, gap_tolerance, matmul, solver
 from jaxdeleg.numerics.lp import check_program_size, linear_program
+from jaxdeleg.numerics.solving import Numbers, check_shape, gap_tolerance, matmul, solver
 
 
 class Acquisition(struct.PyTreeNode):

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxdeleg.checks import check_choice
 from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
-from jaxdeleg.numerics.arrays import Numbers, all_finite, check_shape, solver
-from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.multipliers import repriced
+from jaxdeleg.numerics.solving import Numbers, all_finite, check_shape, solver
 from jaxdeleg.numerics.status import status_of
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
-from jaxdeleg.numerics.arrays import select, tie_tolerance
+from jaxdeleg.numerics.solving import select, tie_tolerance
 
 
 class Misreport(struct.PyTreeNode):

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from jaxdeleg.checks import check_choice, check_count
 from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
-from jaxdeleg.numerics.arrays import Numbers, check_shape, favoured_best, solver, tie_tolerance
-from jaxdeleg.numerics.checks import check_choice, check_count
+from jaxdeleg.numerics.array_api import ratio
 from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.portable import ratio
+from jaxdeleg.numerics.solving import Numbers, check_shape, favoured_best, solver, tie_tolerance
 from jaxdeleg.numerics.status import status_of
 
 RULES = ("nash", "median", "midrange", "gini", "clip")

@@ -10,8 +10,10 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from jaxdeleg.checks import check_choice
 from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
-from jaxdeleg.numerics.arrays import (
+from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.numerics.solving import (
     Numbers,
     all_finite,
     check_shape,
@@ -20,8 +22,6 @@ from jaxdeleg.numerics.arrays import (
     solver,
     tie_tolerance,
 )
-from jaxdeleg.numerics.checks import check_choice
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.status import status_of
 
 MAX_ENTRIES = 10_000_000

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxdeleg.checks import check_choice
 from jaxdeleg.games.contracts import Contract, Incentive, best_incentive, cheapest_incentive
-from jaxdeleg.numerics.arrays import Numbers, check_shape, matmul, solver
-from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.numerics.solving import Numbers, check_shape, matmul, solver
 
 RULES = ("log", "brier", "spherical")
 MAX_REPORT_MAPS = 5**5

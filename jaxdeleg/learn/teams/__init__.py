@@ -3,8 +3,8 @@
 from jaxdeleg.learn.teams.actor_critic import ActorCritic, TeamTask, train_team
 from jaxdeleg.learn.teams.decomposition import decomposed
 from jaxdeleg.learn.teams.gates import Team, TeamPolicy
-from jaxdeleg.learn.teams.learners import COMA, IPPO, MAPPO, VDN, MultiAdvisor
-from jaxdeleg.learn.teams.task import Volunteering
+from jaxdeleg.learn.teams.team_learners import COMA, IPPO, MAPPO, VDN, MultiAdvisor
+from jaxdeleg.learn.teams.volunteering import Volunteering
 
 __all__ = [
     "COMA",

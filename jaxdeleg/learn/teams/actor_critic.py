@@ -10,10 +10,11 @@ import optax
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_choice
 from jaxdeleg.errors import InputError
-from jaxdeleg.learn.network import QNetwork
-from jaxdeleg.learn.policy_gradient import CLIP, clipped_loss
-from jaxdeleg.learn.qlearning import History, Observation, Task
+from jaxdeleg.learn.rl.networks import QNetwork
+from jaxdeleg.learn.rl.policy_gradient import CLIP, clipped_loss
+from jaxdeleg.learn.rl.qlearning import History, Observation, Task
 from jaxdeleg.learn.teams.advantages import (
     counterfactual_advantage,
     generalised_advantage,
@@ -21,7 +22,6 @@ from jaxdeleg.learn.teams.advantages import (
     standardised,
     value_loss,
 )
-from jaxdeleg.numerics.checks import check_choice
 from jaxdeleg.numerics.descent import batched_like
 from jaxdeleg.numerics.draws import drawn
 

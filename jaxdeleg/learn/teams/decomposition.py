@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxdeleg.learn.qlearning import Dice, Method, Observation, QLearning, Transition, masked
-from jaxdeleg.numerics.checks import check_choice
+from jaxdeleg.checks import check_choice
+from jaxdeleg.learn.rl.qlearning import Dice, Method, Observation, QLearning, Transition, masked
 
 TARGETS = ("empathic", "egocentric", "agnostic")
 Values = Float[Array, "*batch member head action"]

@@ -15,10 +15,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Verdict, View
 from jaxdeleg.judges import SoloJudge
-from jaxdeleg.learn.network import QNetwork
-from jaxdeleg.learn.qlearning import Observation, masked
-from jaxdeleg.numerics.arrays import select, stored
-from jaxdeleg.policies.routers import vote_weight
+from jaxdeleg.learn.rl.networks import QNetwork
+from jaxdeleg.learn.rl.qlearning import Observation, masked
+from jaxdeleg.numerics.solving import select, stored
+from jaxdeleg.policies.routers.by_accuracy import vote_weight
 
 
 class Floor(NamedTuple):

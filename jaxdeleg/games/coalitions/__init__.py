@@ -1,0 +1,1 @@
+"""Cooperative games: each member's share, and which splits are stable."""

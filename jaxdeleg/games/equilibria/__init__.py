@@ -1,0 +1,1 @@
+"""Equilibria of normal-form, sequential and repeated games."""

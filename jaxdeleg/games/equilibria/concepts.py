@@ -1,0 +1,117 @@
+"""One way to call every solution concept of `jaxdeleg solve`, on a batch of games."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxdeleg.errors import InputError
+from jaxdeleg.games.equilibria.bimatrix import nash
+from jaxdeleg.games.equilibria.commitment import stackelberg
+from jaxdeleg.games.equilibria.correlated import correlated_equilibrium
+from jaxdeleg.games.equilibria.normal_form import pure_nash
+from jaxdeleg.games.equilibria.risk import risk_averse_equilibrium
+from jaxdeleg.numerics.status import Status
+from jaxdeleg.numerics.xla import compiler_options
+
+Report = dict[str, Any]  # One game's result as plain data, ready for JSON.
+_PAYOFFS_AT_ONCE = 2**16
+
+
+def solve_batch(
+    payoffs: Float[np.ndarray, "games players *actions"], concept: str
+) -> Iterator[Report]:
+    """Yields each game's `equilibria`, `status` and `gap`, solved in float64 a block at a time."""
+    solvers: dict[str, Callable[[np.ndarray], Iterator[Report]]] = {
+        "nash": _two_player_nash if payoffs.shape[1] == 2 else _many_player_nash,
+        "correlated": functools.partial(_correlated, coarse=False),
+        "coarse-correlated": functools.partial(_correlated, coarse=True),
+        "stackelberg": _stackelberg,
+    }
+    blocks = -(-len(payoffs) // max(1, _PAYOFFS_AT_ONCE // payoffs[0].size))
+    size = -(-len(payoffs) // blocks)
+    for start in range(0, len(payoffs), size):
+        # A short last block is filled up with copies, so that it is not compiled again.
+        block = payoffs.take(np.arange(start, start + size), axis=0, mode="clip")
+        with jax.enable_x64():
+            reports = list(solvers[concept](block))
+        yield from reports[: len(payoffs) - start]
+
+
+def _each(solver: Callable[..., Any], *batches: np.ndarray) -> Iterator[Any]:
+    """Yields the solver's result for each game, on the host."""
+    batched = jax.vmap(solver)
+    if len(batches[0]) == 1:  # One game takes far longer to compile for than to solve.
+        batched = jax.jit(batched, compiler_options=compiler_options())
+    leaves, structure = jax.tree.flatten(jax.device_get(batched(*batches)))
+    return (jax.tree.unflatten(structure, one) for one in zip(*leaves, strict=True))
+
+
+def _equilibrium(strategies: Any, payoffs: np.ndarray) -> Report:
+    # Adding 0 turns -0.0 into 0.0.
+    return {
+        "strategies": [(mix + 0).tolist() for mix in strategies],
+        "payoffs": (payoffs + 0).tolist(),
+    }
+
+
+def _report(equilibria: list[Report], status: Any, gap: Any, **facts: bool) -> Report:
+    gap = max(float(gap), 0.0) if np.isfinite(gap) else None
+    return {
+        "equilibria": equilibria,
+        "status": Status(int(status)).name.lower(),
+        "gap": gap,
+        **facts,
+    }
+
+
+def _two_player_nash(games: np.ndarray) -> Iterator[Report]:
+    for game, found in zip(games, _each(nash, games[:, 0], games[:, 1]), strict=True):
+        if found.count > len(found.valid):
+            found = jax.device_get(nash(*game, max_equilibria=int(found.count)))
+        listed = [
+            _equilibrium((found.row[k], found.col[k]), found.payoffs[k]) for k in range(found.count)
+        ]
+        facts = {"complete": bool(found.complete), "degenerate": bool(found.degenerate)}
+        yield _report(listed, found.status, found.gap, **facts)
+
+
+def _many_player_nash(games: np.ndarray) -> Iterator[Report]:
+    """Lists the pure equilibria, or one mixed equilibrium where there is none."""
+    for game, pure in zip(games, _each(pure_nash, games), strict=True):
+        listed = [
+            _equilibrium(map(_certainly, profile, game.shape[1:]), game[:, *profile])
+            for profile in np.argwhere(pure.is_equilibrium)
+        ]
+        found = pure
+        if not listed:
+            found = jax.device_get(risk_averse_equilibrium(game, 0.0))
+            listed = [_equilibrium(found.strategies, found.payoffs)] * int(
+                found.status == Status.SOLVED
+            )
+        yield _report(listed, found.status, found.gap, complete=len(game) == 1)
+
+
+def _correlated(games: np.ndarray, coarse: bool) -> Iterator[Report]:
+    for found in _each(functools.partial(correlated_equilibrium, coarse=coarse), games):
+        axes = set(range(found.joint.ndim))
+        marginals = [found.joint.sum(tuple(axes - {player})) for player in sorted(axes)]
+        best = _equilibrium(marginals, found.payoffs) | {"joint": found.joint.tolist()}
+        yield _report([best] if found.status == Status.SOLVED else [], found.status, found.gap)
+
+
+def _stackelberg(games: np.ndarray) -> Iterator[Report]:
+    if games.shape[1] != 2:
+        raise InputError(f"A Stackelberg game has 2 players, not {games.shape[1]}.")
+    for found in _each(stackelberg, games[:, 0], games[:, 1]):
+        best = _equilibrium(
+            (found.leader, _certainly(found.response, games.shape[3])), found.payoffs
+        )
+        yield _report([best] if found.status == Status.SOLVED else [], found.status, found.gap)
+
+
+def _certainly(action: int, count: int) -> np.ndarray:
+    return (np.arange(count) == action).astype(float)

@@ -1,0 +1,146 @@
+"""Constrained Phi-equilibria: correlated play in which caps also limit how a player may deviate."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxdeleg.errors import InputError
+from jaxdeleg.games.equilibria.normal_form import (
+    action_counts,
+    by_own_action,
+    payoffs_under,
+    spreads,
+)
+from jaxdeleg.numerics.enumeration import check_size, simplex_grid
+from jaxdeleg.numerics.lp import linear_program
+from jaxdeleg.numerics.solving import (
+    Numbers,
+    first_best,
+    gap_tolerance,
+    matmul,
+    solver,
+    tie_tolerance,
+)
+from jaxdeleg.numerics.status import Status, status_of
+
+MAX_GRID_POINTS = 50_000
+
+
+class Constrained(struct.PyTreeNode):
+    """A distribution over profiles, and whether it is safe and stable."""
+
+    joint: Float[Array, "*actions"]
+    payoffs: Float[Array, " players"]
+    safe: Bool[Array, " players"]  # Whether each player's expected costs are within their caps.
+    gains: Float[Array, " players"]  # From the best safe deviation; 0 if there is none.
+    gap: Float[Array, ""]  # The largest of those gains.
+    status: Int[Array, ""]
+
+
+@solver("payoffs", "costs", "joint", static=("coarse",))
+def verify_constrained(
+    payoffs: Numbers, costs: Numbers, joint: Numbers, *, coarse: bool = False, epsilon: float = 0.0
+) -> Constrained:
+    """Checks a distribution: `SOLVED` if it is a constrained equilibrium, else `INFEASIBLE`.
+
+    A deviation replaces each advised action by a lottery, and is safe if the deviator's expected
+    costs stay at most 0. `gains` has a gradient wherever the best one keeps its binding caps.
+
+    Args:
+        payoffs: [players, actions of player 0, actions of player 1, ...].
+        costs: [players, caps, actions of player 0, ...], with each cap already subtracted.
+        joint: [actions of player 0, ...], the distribution to check.
+        coarse: A deviation must use the same lottery whatever the advice.
+        epsilon: The gain allowed to each player.
+    """
+    counts = action_counts(payoffs)
+    if (
+        costs.shape[:1] + costs.shape[2:] != payoffs.shape
+        or costs.size == 0
+        or joint.shape != counts
+    ):
+        raise InputError(
+            f"costs must have shape [players, caps, ...] and joint [...], over {list(counts)}, "
+            f"not {list(costs.shape)} and {list(joint.shape)}."
+        )
+    flat_costs = costs.reshape(*costs.shape[:2], -1)
+    allowance = 4 * tie_tolerance(costs) * jnp.abs(flat_costs).max(-1)
+    spent = matmul(flat_costs, joint.ravel())
+    safe = jnp.all(spent <= allowance, axis=1)
+    # A cap met only to within rounding must not rule out staying put.
+    caps = jax.lax.stop_gradient(jnp.where(spent <= allowance, jnp.maximum(spent, 0), 0))
+
+    # Every player's program is padded to one shape, so that all are one batch.
+    programs = [
+        _deviations(payoffs[player], costs[player], joint, player, coarse, max(counts))
+        for player in range(len(counts))
+    ]
+    gain, spending, totals = (jnp.stack(part) for part in zip(*programs, strict=True))
+    best = jax.vmap(linear_program)(-gain, spending, caps, totals, totals.max(-1))
+    gains = -best.value
+    # Following the advice is no coarse deviation, so even a safe player may have none.
+    has_none = (best.status == Status.INFEASIBLE) & (coarse | ~safe)
+    decided = jnp.all((best.status == Status.SOLVED) | has_none)
+    stable = jnp.all(safe & (gains <= epsilon + gap_tolerance(gains) * spreads(payoffs)))
+    status = status_of(decided & stable, decided)
+    return Constrained(joint, payoffs_under(payoffs, joint), safe, gains, gains.max(), status)
+
+
+def _deviations(
+    payoffs: Array, costs: Array, joint: Array, player: int, coarse: bool, width: int
+) -> tuple[Array, Array, Array]:
+    """Returns the gain, the costs and the row totals of the entries [advised, played]."""
+    advice, count = by_own_action(joint, player), joint.shape[player]
+    own = by_own_action(payoffs, player)
+    gain = jnp.sum(advice[:, None] * (own - own[:, None]), axis=-1)
+    spending = jax.vmap(lambda cost: matmul(advice, by_own_action(cost, player).T))(costs)
+    tables = jnp.concatenate([gain[None], spending, jnp.ones_like(gain)[None]])
+    if coarse:
+        tables = tables.sum(1, keepdims=True)
+    tables = jnp.pad(tables, ((0, 0), (0, 0 if coarse else width - count), (0, width - count)))
+    totals = jnp.eye(tables.shape[1], dtype=bool)[..., None] & (tables[-1] > 0)
+    flat = tables.reshape(len(tables), -1)
+    return flat[0], flat[1:-1], totals.reshape(len(totals), -1).astype(flat.dtype)
+
+
+@solver("payoffs", "costs", static=("coarse", "resolution"))
+def constrained_equilibrium(
+    payoffs: Numbers,
+    costs: Numbers,
+    *,
+    coarse: bool = False,
+    epsilon: float = 0.0,
+    resolution: int = 10,
+) -> Constrained:
+    """Returns the constrained equilibrium with the most welfare on a grid of distributions.
+
+    This is approximate: the set of equilibria is not convex, and a better one may lie between
+    multiples of `1 / resolution`. If the grid holds none, the status is `FAILED` and the safe
+    point with the least gap is returned; raise `epsilon` or `resolution`. Ties go to the first
+    grid point. Gradients hold the point fixed. Other arguments are those of `verify_constrained`.
+    """
+    counts = action_counts(payoffs)
+    if resolution < 1:
+        raise InputError(f"resolution must be at least 1, not {resolution}.")
+    profiles = math.prod(counts)
+    what = f"A grid of resolution {resolution} over {profiles} profiles"
+    instead = "Lower the resolution, or check your own candidates with verify_constrained."
+    check_size(
+        what, math.comb(resolution + profiles - 1, resolution), "points", MAX_GRID_POINTS, instead
+    )
+    grid = simplex_grid(profiles, resolution).astype(payoffs.dtype).reshape(-1, *counts)
+
+    def verify(joint: Array) -> Constrained:
+        return verify_constrained(payoffs, costs, joint, coarse=coarse, epsilon=epsilon)
+
+    found = jax.vmap(verify)(jnp.asarray(grid))
+    solved = found.status == Status.SOLVED
+    welfare = jnp.where(solved, found.payoffs.sum(1), -jnp.inf)
+    best = first_best(welfare, tie_tolerance(payoffs) * spreads(payoffs).sum())
+    nearest = jnp.argmin(jnp.where(found.safe.all(1), found.gap, jnp.inf))
+    chosen = jax.tree.map(lambda leaf: leaf[jnp.where(solved.any(), best, nearest)], found)
+    return dataclasses.replace(chosen, status=status_of(solved.any()))

@@ -1,0 +1,72 @@
+"""What it is worth to move first: to each player, and to a leader who has an instinct."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from jaxdeleg.checks import check_choice
+from jaxdeleg.games.equilibria.commitment import stackelberg
+from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.numerics.solving import (
+    Numbers,
+    check_shape,
+    first_best,
+    matmul,
+    solver,
+    tie_tolerance,
+)
+
+MAX_MAPS = 6**6
+
+
+class Layers(struct.PyTreeNode):
+    """A leader who follows its instinct, ignores it, or notices it and then chooses."""
+
+    values: Float[Array, " 3"]
+    best: Int[Array, ""]  # The first position in `values` that none beats.
+    welfare_change: Float[Array, ""]  # Of that layer, from the best pure commitment.
+
+
+@solver("row_payoffs", "col_payoffs", static=("mixed",))
+def leader_values(
+    row_payoffs: Numbers, col_payoffs: Numbers, *, mixed: bool = False
+) -> Float[Array, "leader player"]:
+    """Returns both players' `stackelberg` payoffs when the row player leads, and when the other."""
+    row_leads = stackelberg(row_payoffs, col_payoffs, mixed=mixed)
+    col_leads = stackelberg(col_payoffs.T, row_payoffs.T, mixed=mixed)
+    return jnp.stack([row_leads.payoffs, col_leads.payoffs[::-1]])
+
+
+@solver("leader_payoffs", "follower_payoffs", "instinct", static=("sees",))
+def causal_layers(
+    leader_payoffs: Numbers, follower_payoffs: Numbers, instinct: Numbers, *, sees: str = "action"
+) -> Layers:
+    """Returns the leader's value at each S-CMAS-style layer, for finite games.
+
+    Args:
+        instinct: [rows], the chance that the leader feels like playing each.
+        sees: The follower responds to the "action", and then noticing an instinct gains nothing.
+            Or it knows only the leader's "rule", and the instinct can serve as a lottery.
+    """
+    check_choice("sees", sees, "action", "rule")
+    plain = stackelberg(leader_payoffs, follower_payoffs, mixed=False).payoffs
+    rows = len(leader_payoffs)
+    check_shape("instinct", instinct, rows=rows)
+    check_size(f"A leader with {rows} actions", rows**rows, "maps", MAX_MAPS, "Use stackelberg.")
+    maps = np.indices((rows,) * rows).reshape(rows, -1).T
+    fixed = jnp.eye(rows, dtype=instinct.dtype)
+    mixes = jnp.vstack([instinct, fixed, matmul(instinct, fixed[maps])])
+
+    @jax.vmap
+    def answered(mix: Float[Array, " rows"]) -> Float[Array, " 2"]:
+        both = (matmul(mix[None], each) for each in (leader_payoffs, follower_payoffs))
+        return stackelberg(*both, mixed=False).payoffs
+
+    outcomes = matmul(mixes, answered(fixed)) if sees == "action" else answered(mixes)
+    tolerance = tie_tolerance(plain) * jnp.abs(leader_payoffs).max()
+    layers = jnp.split(outcomes, [1, 1 + rows])
+    chosen = jnp.stack([layer[first_best(layer[:, 0], tolerance)] for layer in layers])
+    best = first_best(chosen[:, 0], tolerance)
+    return Layers(chosen[:, 0], best, chosen[best].sum() - plain.sum())

@@ -1,0 +1,1 @@
+"""Social dilemmas, population dynamics, and mechanisms for cooperation."""

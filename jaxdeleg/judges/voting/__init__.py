@@ -1,0 +1,1 @@
+"""Judges that apply a fixed voting rule."""

@@ -1,0 +1,1 @@
+"""Learning under a limit on the mean cost."""

@@ -1,0 +1,1 @@
+"""DQN on cached answers, and its variants."""

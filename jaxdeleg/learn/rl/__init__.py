@@ -1,0 +1,1 @@
+"""Reinforcement learning on any task: the training loops, replay buffer and networks."""

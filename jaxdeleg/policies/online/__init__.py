@@ -1,0 +1,1 @@
+"""Policies that keep learning from feedback while they play."""

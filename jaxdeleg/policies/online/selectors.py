@@ -1,0 +1,191 @@
+"""Routers that learn from feedback as they go: running means, dual averaging, budget prices."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxdeleg.env import EnvParams, Feedback, Items, Metrics, Need, View, stream
+from jaxdeleg.judges import SoloJudge
+from jaxdeleg.numerics.multipliers import repriced
+from jaxdeleg.policies.projection import Projection, edges, log_odds_slope
+from jaxdeleg.policies.routers.by_accuracy import predicted_accuracy, vote_weight
+from jaxdeleg.policies.routers.routing import Ranking, Router
+from jaxdeleg.policies.shortlisted import OnShortlist
+
+
+class OnlineRouter(Router):
+    """A router with the methods of `OnlinePolicy`. Outside `stream` it stays as it is."""
+
+    def begin(self, key: PRNGKeyArray) -> tuple[Self, Any]:
+        return self, None
+
+
+@dataclass(frozen=True)
+class Online(OnShortlist):
+    """A base for learners whose policy starts from nothing and warms up on training items.
+
+    Attributes:
+        warm_up: The most training items to stream.
+        delay: How many items pass before one's feedback arrives, here and in a sweep.
+    """
+
+    warm_up: int = 2000
+    delay: int = 0
+    online: ClassVar[bool] = True
+
+    def start(self, train: Items, params: EnvParams, solo: SoloJudge) -> Any:
+        """Returns the policy before any feedback."""
+        raise NotImplementedError
+
+    def fit_shortlist(
+        self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    ) -> tuple[Any, Metrics]:
+        policy = self.start(train, params, SoloJudge.fit(train))
+        items = train[: self.warm_up].first_samples(1)
+        return stream(policy, items, params, key, delay=self.delay)[0], {}
+
+
+class OrchPolicy(OnlineRouter, struct.PyTreeNode):
+    """Asks the top `size` by running means of score, cost and latency under `worth`."""
+
+    means: Float[Array, "3 agent"]
+    worth: Float[Array, " 3"]
+    rate: Float[ArrayLike, ""]
+    size: int
+    solo: SoloJudge
+
+    def rank(self, view: View) -> Ranking:
+        return Ranking(
+            (self.worth[:, None] * self.means).sum(0), self.size, vote_weight(self.means[0])
+        )
+
+    def learn(self, feedback: Feedback) -> Self:
+        seen = jnp.stack([feedback.score, feedback.cost, feedback.latency])
+        known = jnp.stack([feedback.graded, feedback.asked, feedback.asked])
+        return self.replace(means=self.means + known * self.rate * (seen - self.means))
+
+
+@dataclass(frozen=True)
+class Orch(Online):
+    """ORCH-style routing. Every agent starts as always right, so that each gets tried."""
+
+    rate: float = 0.02
+    size: int = 1
+    latency_weight: float = 0.0
+
+    def start(self, train: Items, params: EnvParams, solo: SoloJudge) -> OrchPolicy:
+        cost = params.expected_cost
+        means = jnp.stack([jnp.ones_like(cost), cost, jnp.zeros_like(cost)])
+        worth = jnp.array([1, -params.penalty(jnp.ones(())), -self.latency_weight])
+        return OrchPolicy(means, worth, self.rate, self.size, solo)
+
+
+class DualAveragingPolicy(OnlineRouter, struct.PyTreeNode):
+    """Trusts each agent by the softmax of its summed losses, in whatever order they came.
+
+    Attributes:
+        luck: Gumbel noise, which draws the one agent to ask. None: ask all, and weigh their votes.
+    """
+
+    losses: Float[Array, " agent"]
+    step: Float[ArrayLike, ""]
+    price: Float[Array, " agent"]
+    luck: Float[Array, " agent"] | None
+    solo: SoloJudge
+
+    @property
+    def trust(self) -> Float[Array, " agent"]:
+        return jax.nn.softmax(-self.losses * self.step)
+
+    def begin(self, key: PRNGKeyArray) -> tuple[Self, Array]:
+        luck = None if self.luck is None else jax.random.gumbel(key, self.luck.shape)
+        return self.replace(luck=luck), self.trust
+
+    def rank(self, view: View) -> Ranking:
+        if self.luck is None:
+            return Ranking(self.trust, len(self.losses), self.trust + 1e-30)
+        return Ranking(self.luck - self.step * self.losses, 1)
+
+    def learn(self, feedback: Feedback) -> Self:
+        loss = feedback.graded * (1 - feedback.score + self.price) / (1 + self.price.max())
+        # The step in the divisor bounds what one unlikely draw can do.
+        chance = 1 if self.luck is None else feedback.memo + self.step / 2
+        return self.replace(losses=self.losses + loss / chance)
+
+
+@dataclass(frozen=True)
+class DualAveraging(Online):
+    """Delayed dual averaging with entropy, which is Hedge when there is no delay.
+
+    Attributes:
+        full: Pay every agent to see all losses, instead of drawing one.
+        step: By default it suits the number of warm-up items, the delay and the feedback.
+    """
+
+    full: bool = False
+    step: float | None = None
+
+    def start(self, train: Items, params: EnvParams, solo: SoloJudge) -> DualAveragingPolicy:
+        agents, zeros = train.num_agents, jnp.zeros(train.num_agents)
+        rounds = min(len(train), self.warm_up) * (1 + 2 * self.delay) * (1 if self.full else agents)
+        step = jnp.sqrt(8 * jnp.log(agents) / rounds) if self.step is None else self.step
+        price = params.penalty(params.expected_cost)
+        return DualAveragingPolicy(zeros, step, price, None if self.full else zeros, solo)
+
+
+class PacingPolicy(OnlineRouter, struct.PyTreeNode):
+    """Asks the agent with the best predicted accuracy less a price that paces spending.
+
+    Attributes:
+        budget: The mean cost an item. `stream` is given this times the number of items.
+        multiplier: The accuracy that spending `scale` is held to be worth.
+    """
+
+    accuracy: Float[Array, " agent"]
+    cost: Float[Array, " agent"]
+    budget: Float[ArrayLike, ""]
+    multiplier: Float[ArrayLike, ""]
+    step: Float[ArrayLike, ""]
+    scale: Float[ArrayLike, ""]
+    solo: SoloJudge
+    multiplicative: bool = struct.field(pytree_node=False, default=False)
+
+    def rank(self, view: View) -> Ranking:
+        merit = predicted_accuracy(self.accuracy, view) - self.multiplier * self.cost / self.scale
+        return Ranking(merit, jnp.where(view.legal | view.asked[:, 0], merit, 0).max() > 0)
+
+    def learn(self, feedback: Feedback) -> Self:
+        overspend = (feedback.cost.sum() - self.budget) / self.scale
+        price = repriced(self.multiplier, overspend, self.step, multiplicative=self.multiplicative)
+        return self.replace(multiplier=price)
+
+
+@dataclass(frozen=True)
+class MirrorDescent(Online):
+    """Dual mirror descent on a budget. Rewards are predicted from training items.
+
+    Attributes:
+        budget: The mean cost an item. None: what the cost weight would spend on training items.
+    """
+
+    budget: float | None = None
+    step: float = 0.01
+    multiplicative: bool = False
+    needs: ClassVar[tuple[Need, ...]] = ()
+
+    def project(self, train: Items) -> tuple[Projection | None, Items]:
+        return edges(train)
+
+    def start(self, train: Items, params: EnvParams, solo: SoloJudge) -> PacingPolicy:
+        accuracy, cost = train.accuracy(), params.expected_cost
+        edge = 0 if train.features is None else train.features * log_odds_slope(accuracy)
+        merit = jnp.where(train.available[..., 0], accuracy + edge - params.penalty(cost), -jnp.inf)
+        budget = cost[merit.argmax(1)].mean() if self.budget is None else self.budget
+        start = jnp.maximum(params.cost_weight, 1e-3 * self.multiplicative)
+        return PacingPolicy(
+            accuracy, cost, budget, start, self.step, params.cost_scale, solo, self.multiplicative
+        )

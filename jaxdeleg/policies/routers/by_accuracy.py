@@ -1,0 +1,184 @@
+"""Routers that need no gradient: by predicted accuracy, by topic, and by similar items."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.scipy.special import logit
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxdeleg.env import EnvParams, Items, Metrics, Need, View
+from jaxdeleg.judges import SoloJudge
+from jaxdeleg.policies.projection import Projection, components, edges, einsum, log_odds_slope
+from jaxdeleg.policies.routers.routing import Ranking, Router
+from jaxdeleg.policies.shortlisted import OnShortlist
+from jaxdeleg.policies.tuning import best_setting, grid
+
+SIZES = (1, 3, 5)
+RULES = OLA, KNORA_U, KNORA_E = "ola", "knora-u", "knora-e"
+
+
+def predicted_accuracy(accuracy: Float[Array, " agent"], view: View) -> Float[Array, " agent"]:
+    """Returns each agent's accuracy on an item whose features, if it has any, are `edges`."""
+    return accuracy + (0 if view.features is None else view.features * log_odds_slope(accuracy))
+
+
+class EdgePolicy(Router, struct.PyTreeNode):
+    """Asks the one agent with the best predicted accuracy less its price."""
+
+    accuracy: Float[Array, " agent"]
+    price: Float[Array, " agent"]
+    solo: SoloJudge
+
+    def rank(self, view: View) -> Ranking:
+        return Ranking(predicted_accuracy(self.accuracy, view) - self.price, 1)
+
+
+@dataclass(frozen=True)
+class EdgeRouter(OnShortlist):
+    """A RouteLLM-style router for any number of agents. The cost weight sets its thresholds."""
+
+    needs: ClassVar[tuple[Need, ...]] = ("features",)
+
+    def project(self, train: Items) -> tuple[Projection | None, Items]:
+        return edges(train)
+
+    def fit_shortlist(
+        self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    ) -> tuple[EdgePolicy, Metrics]:
+        known = train + validation
+        solo = SoloJudge.fit(known, edges=True)
+        return EdgePolicy(known.accuracy(), params.penalty(params.expected_cost), solo), {}
+
+
+def vote_weight(accuracy: Float[Array, "*batch agent"]) -> Float[Array, "*batch agent"]:
+    """Returns log odds that are bent to stay positive, as a weak agent still beats none."""
+    return jax.nn.softplus(logit(jnp.clip(accuracy, 0.01, 0.99)))
+
+
+def profile(
+    groups: Float[Array, "item group"], quality: Float[Array, "item agent"], present: Array
+) -> Float[Array, "group agent"]:
+    """Returns `(right + 1) / (seen + 2)` for each agent in each group."""
+    right, seen = (einsum("ig,ia->ga", groups, each) for each in (quality * present, 1.0 * present))
+    return (right + 1) / (seen + 2)
+
+
+class TeamPolicy(Router, struct.PyTreeNode):
+    """Looks the ranking up by the item's group. The last row serves items of no known group."""
+
+    merit: Float[Array, "group agent"]
+    size: Int[ArrayLike, ""]
+    weight: Float[Array, "group agent"]
+    solo: SoloJudge
+
+    def rank(self, view: View) -> Ranking:
+        groups = len(self.merit) - 1
+        row = 0 if view.features is None else jnp.append(view.features[:groups], 0.5).argmax()
+        return Ranking(self.merit[row], self.size, self.weight[row])
+
+
+@dataclass(frozen=True)
+class TeamOfThoughts(OnShortlist):
+    """Keeps a table of who is good at which group. Validation chooses team size and vote rule.
+
+    Attributes:
+        self_assessed: Fill the table with mean confidences in place of accuracies.
+    """
+
+    self_assessed: bool = False
+
+    @property
+    def needs(self) -> tuple[Need, ...]:
+        return ("groups", "confidence") if self.self_assessed else ("groups",)
+
+    def project(self, train: Items) -> tuple[Projection, Items]:
+        assert train.features is not None
+        width = train.features.shape[1]
+        groups = Projection(jnp.zeros(width), jnp.eye(width, train.schema.num_groups))
+        return groups, groups.of_items(train)
+
+    def fit_shortlist(
+        self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    ) -> tuple[TeamPolicy, Metrics]:
+        assert train.features is not None
+        rated = train.replace(score=train.confidence) if self.self_assessed else train
+        groups = jnp.pad(train.features, ((0, 0), (0, 1)), constant_values=1)
+        table = profile(groups, rated.mean_score(), train.available[..., 0])
+        merit, solo = table - params.penalty(params.expected_cost), SoloJudge.fit(train)
+
+        def build(size: Array, weighted: Array) -> TeamPolicy:
+            return TeamPolicy(merit, size, jnp.where(weighted, vote_weight(table), 1.0), solo)
+
+        settings = grid(SIZES, [True, False])
+        return best_setting(build, settings, validation.first_samples(1), params, key), {}
+
+
+def local_ranking(
+    correct: Float[Array, "neighbour agent"], count: ArrayLike, rule: ArrayLike, price: Array
+) -> Ranking:
+    """Ranks agents by the first `count` rows, nearest first. `rule` is a place in `RULES`."""
+    correct = correct * (jnp.arange(len(correct)) < count)[:, None]
+    right, run = correct.sum(0), jnp.cumprod(correct > 0.5, 0).sum(0)
+    nobody = ~right.any()
+    asked = jnp.where(rule == RULES.index(KNORA_U), (right > 0) | nobody, run == run.max())
+    alone = rule == RULES.index(OLA)
+    weight = jnp.where((rule == RULES.index(KNORA_U)) & ~nobody, right.clip(1e-3), 1.0)
+    return Ranking(
+        merit=jnp.where(alone, right / count - price, 2 * asked + right / count),
+        size=jnp.where(alone, 1, asked.sum()),
+        weight=weight,
+    )
+
+
+class NeighbourPolicy(Router, struct.PyTreeNode):
+    """Ranks agents by how they did on the `count` nearest of some reference items."""
+
+    references: Float[Array, "reference feature"]
+    correct: Float[Array, "reference agent"]
+    count: Int[ArrayLike, ""]
+    rule: Int[ArrayLike, ""]
+    price: Float[Array, " agent"]
+    solo: SoloJudge
+    most: int = struct.field(pytree_node=False)
+
+    def rank(self, view: View) -> Ranking:
+        closeness = 2 * einsum("rf,f->r", self.references, view.features)
+        _, nearest = jax.lax.top_k(closeness - (self.references**2).sum(-1), self.most)
+        return local_ranking(self.correct[nearest], self.count, self.rule, self.price)
+
+
+@dataclass(frozen=True)
+class DynamicEnsemble(OnShortlist):
+    """Dynamic ensemble selection. Validation chooses among `rules` and `neighbours`.
+
+    The references are training items, so no item is its own neighbour.
+    """
+
+    rules: tuple[str, ...] = RULES
+    neighbours: tuple[int, ...] = (7, 50)
+    references: int = 1024
+    width: int = 32
+    needs: ClassVar[tuple[Need, ...]] = ("features",)
+
+    def project(self, train: Items) -> tuple[Projection, Items]:
+        return components(train, self.width)
+
+    def fit_shortlist(
+        self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    ) -> tuple[NeighbourPolicy, Metrics]:
+        known, solo = train[: self.references], SoloJudge.fit(train)
+        assert known.features is not None
+        most, price = min(max(self.neighbours), len(known)), params.penalty(params.expected_cost)
+        references, correct = known.features, known.mean_score()
+
+        def build(rule: Array, count: Array) -> NeighbourPolicy:
+            return NeighbourPolicy(
+                references, correct, count.clip(1, most), rule, price, solo, most
+            )
+
+        settings = grid([RULES.index(each) for each in self.rules], self.neighbours)
+        policy = best_setting(build, settings, validation[:1000].first_samples(1), params, key)
+        return policy, {"rule": jnp.asarray(policy.rule), "neighbours": jnp.asarray(policy.count)}

@@ -1,0 +1,158 @@
+"""Stop loops over repeated samples: self-consistency, Self-MoA and ModelSwitch."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.scipy.special import entr
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from scipy.special import betainc
+
+from jaxdeleg.env import EnvParams, Items, Metrics, Need, Verdict, View
+from jaxdeleg.judges.voting.weighted_vote import weighted_vote
+from jaxdeleg.policies.ranking import WEIGHT_LADDER, solo_utility
+from jaxdeleg.policies.shortlisted import OnShortlist
+from jaxdeleg.policies.stop_loops.stopping import StopLoop
+from jaxdeleg.policies.tuning import best_setting, grid
+from jaxdeleg.tables.arrays import Schema
+
+NEVER = 2.0
+
+
+@cache
+def stability(samples: int) -> Float[np.ndarray, "leader runner_up"]:
+    """Returns the chance, under a flat prior, that the leader is the likelier of two answers."""
+    counts = np.arange(samples + 1)
+    return 1 - betainc(counts[:, None] + 1, counts + 1, 0.5)
+
+
+class SampleVote(StopLoop, struct.PyTreeNode):
+    """Takes a plurality vote, and stops early once its `stability` reaches `certainty`."""
+
+    order: Int[Array, " agent"]
+    stages: Int[ArrayLike, ""]
+    draws: Int[ArrayLike, ""]
+    certainty: Float[ArrayLike, ""]
+    schema: Schema
+
+    def settled(self, view: View) -> Bool[Array, ""]:
+        counts = view.cells_by_option(self.schema).sum((1, 2)).astype(int)
+        runner_up = jnp.where(jnp.arange(len(counts)) == counts.argmax(), 0, counts).max()
+        return jnp.asarray(stability(view.asked.size))[counts.max(), runner_up] >= self.certainty
+
+    def decide(self, view: View) -> Verdict:
+        return weighted_vote(view, 1.0, self.schema).verdict
+
+
+@dataclass(frozen=True)
+class SelfConsistency(OnShortlist):
+    """Votes over samples of one agent, or over one sample of each of the most accurate agents.
+
+    The agent and the stop setting are those with the best utility.
+
+    Attributes:
+        kind: "adaptive" stops by the Beta rule at one of `certainties`, "fixed" (Self-MoA-style)
+            always takes the same number of samples of the most accurate agent, and "mixed" one
+            from each of that number of agents.
+    """
+
+    kind: Literal["adaptive", "fixed", "mixed"] = "adaptive"
+    certainties: tuple[float, ...] = (0.75, 0.8, 0.9, 0.95)
+    max_agents: int = 5
+    max_samples: int = 9
+
+    @property
+    def needs(self) -> tuple[Need, ...]:
+        return ("answers",) if self.kind == "mixed" else ("answers", "samples")
+
+    def fit_shortlist(
+        self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    ) -> tuple[SampleVote, Metrics]:
+        known = (train + validation).first_samples(self.max_samples)
+        order, most = jnp.argsort(-known.accuracy()), known.num_samples
+        axes: dict[str, Any] = {
+            "adaptive": (range(len(order)), [1], [most], self.certainties),
+            "fixed": ([0], [1], range(1, most + 1, 2), [NEVER]),
+            "mixed": ([0], range(1, len(order) + 1), [1], [NEVER]),
+        }
+
+        def build(first: Array, stages: Array, draws: Array, certainty: Array) -> SampleVote:
+            return SampleVote(jnp.roll(order, -first), stages, draws, certainty, known.schema)
+
+        return best_setting(build, grid(*axes[self.kind]), known, params, key), {}
+
+
+def consistency(counts: Float[Array, "option agent"]) -> Float[Array, " agent"]:
+    """Returns ModelSwitch's internal weights: 1 if unanimous, and 1 over the samples if even."""
+    samples, distinct = counts.sum(0).clip(1), (counts > 0).sum(0)
+    disorder = entr(counts / samples).sum(0) / jnp.log(distinct.clip(2))
+    return 1 / samples + (1 - 1 / samples) * (1 - disorder)
+
+
+class SwitchPolicy(StopLoop, struct.PyTreeNode):
+    """Stops at the first agent whose `draws` samples agree, or else votes over all of them.
+
+    Attributes:
+        weight: Each agent's external weight, or None for a plain plurality.
+    """
+
+    order: Int[Array, " agent"]
+    stages: Int[ArrayLike, ""]
+    draws: Int[ArrayLike, ""]
+    weight: Float[Array, " agent"] | None
+    schema: Schema
+
+    def settled(self, view: View) -> Bool[Array, ""]:
+        return self._unanimous(view).any()
+
+    def decide(self, view: View) -> Verdict:
+        weight: Any = 1.0
+        if self.weight is not None:
+            weight = self.weight * consistency(view.cells_by_option(self.schema).sum(-1))
+        unanimous = self._unanimous(view)
+        weight = jnp.where(unanimous.any(), unanimous, weight)
+        # Ties go to the answer seen first.
+        turn = jnp.argsort(self.order)[:, None] * self.draws + jnp.arange(view.asked.shape[1])
+        cells = view.cells_by_option(self.schema)
+        first = jnp.where(cells > 0, turn, turn.size**2).min((1, 2))
+        belief = weighted_vote(view, weight, self.schema)
+        tied = belief.probability >= belief.probability.max() - 1e-6
+        earliest = jnp.where(tied, first, turn.size**2).argmin()
+        return belief.verdict.replace(
+            answer=jnp.where(cells.any(), earliest, belief.verdict.answer)
+        )
+
+    def _unanimous(self, view: View) -> Bool[Array, " agent"]:
+        distinct = view.cells_by_option(self.schema).any(-1).sum(0)
+        return (distinct == 1) & ((view.asked.sum(-1) >= self.draws) | ~view.legal)
+
+
+@dataclass(frozen=True)
+class ModelSwitch(OnShortlist):
+    """Chooses the order of agents, how many to use and their samples each, by utility.
+
+    Attributes:
+        weighted: End with the vote weighted by `consistency`, instead of a plurality.
+    """
+
+    draws: tuple[int, ...] = (2, 3, 4)
+    weighted: bool = True
+    max_agents: int = 5
+    max_samples: int = 4
+    needs: ClassVar[tuple[Need, ...]] = ("answers", "samples")
+
+    def fit_shortlist(
+        self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    ) -> tuple[SwitchPolicy, Metrics]:
+        known = (train + validation).first_samples(self.max_samples)
+        weight = jnp.ones(known.num_agents) if self.weighted else None
+
+        def build(thrift: Array, stages: Array, draws: Array) -> SwitchPolicy:
+            order = jnp.argsort(-solo_utility(known, params.replace(cost_weight=thrift)))
+            return SwitchPolicy(order, stages, draws, weight, known.schema)
+
+        settings = grid(WEIGHT_LADDER[::3], [2, known.num_agents], self.draws)
+        return best_setting(build, settings, known, params, key), {}

@@ -1,0 +1,1 @@
+"""Paths, bytes and versioned files: what every reader and writer shares."""

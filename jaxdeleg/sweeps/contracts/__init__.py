@@ -1,0 +1,1 @@
+"""What to pay a provider, checked on held-out items."""

@@ -1,0 +1,117 @@
+"""`sweep`: policies by cost weights by seeds, on paired splits of one table."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from jaxdeleg.env import Items
+from jaxdeleg.messages import counted
+from jaxdeleg.policies import Shortlisted
+from jaxdeleg.runner import fingerprints
+from jaxdeleg.runner.checkpoint import Ledger
+from jaxdeleg.runner.executor import Progress, run_jobs
+from jaxdeleg.runner.hosts import Hosts
+from jaxdeleg.storage.paths import as_path
+from jaxdeleg.sweeps.axes import checked_seeds, checked_weights, splits_of
+from jaxdeleg.sweeps.grids import Tuning, grids_by_policy, jobs_of, label, tune
+from jaxdeleg.sweeps.plugins import gather_learners
+from jaxdeleg.sweeps.result import SweepResult
+from jaxdeleg.sweeps.trial import Trial
+from jaxdeleg.tables import AnswerTable
+
+COST_WEIGHTS = (0.02, 0.1, 0.3)
+
+
+def sweep(
+    table: AnswerTable,
+    policies: Iterable[Any] | Mapping[str, Any] | None = None,
+    *,
+    cost_weights: Iterable[float] = COST_WEIGHTS,
+    seeds: int | Iterable[int] = 20,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> SweepResult:
+    """Fits and tests every policy at every cost weight and seed.
+
+    A seed fixes a split into train, validation and test items, the same for every policy, and all
+    later randomness. Nothing is fitted or chosen on test items.
+
+    The work is spread over all local devices. Under `jax.distributed`, every process makes the same
+    call, does its share, and gets the whole result.
+
+    Args:
+        table: From `jaxdeleg.load`.
+        policies: Names, "all", `module:name`, or your own policies, learners, judges or Flax
+            modules, in a list or a dict by name. By default, the usual ones that apply.
+        cost_weights: What one call to the dearest agent is worth in accuracy; 0 ignores costs.
+        seeds: The seeds, or how many to count from 0.
+        grid: Values to try, as in `{"dqn.loop.learning_rate": [0.001, 0.003]}`. Each seed and cost
+            weight takes the combination that does best on its validation items.
+        checkpoint: A folder in which finished chunks are saved, and from which they are resumed.
+        progress: Called with a policy's name, its finished seeds and their total.
+
+    Raises:
+        InputError: If a setting is out of range, the table does not support the sweep, a policy
+            fails, or the checkpoint is that of another sweep.
+    """
+    weights, seeds = checked_weights(cost_weights), checked_seeds(seeds)
+    splits = splits_of(table, seeds)
+    items = Items.of(table)
+    learners, left_out = gather_learners(policies, items.schema)
+    grids = grids_by_policy(grid or {}, learners)
+    jobs = [job for name in learners for job in jobs_of(name, learners[name], grids.get(name, {}))]
+    environment = fingerprints.environment()
+    settings = {
+        "policies": list(learners),
+        "learners": fingerprints.describe(learners),
+        "grid": fingerprints.describe(grids),
+        "cost_weights": weights,
+        "seeds": seeds,
+    }
+    folder = None if checkpoint is None else as_path(checkpoint, "the checkpoint")
+    ledger = Ledger(Hosts.current(), folder)
+    if ledger != Ledger():
+        software = {name: environment[name] for name in ("jaxdeleg", "jax", "precision")}
+        ledger.open({"table": {"hash": fingerprints.table_hash(table)}, **settings, **software})
+    by_point, timings = run_jobs(jobs, items, weights, splits, seeds, ledger, progress)
+    trials = {name: each[0] for name, each in by_point.items()}
+    notes, tuning = list(_notes(table, trials)), {}
+    for name in grids:
+        points = [point for job in jobs if job.name == name for point in job.points]
+        trials[name], tuning[name] = tune(points, by_point[name], weights)
+        notes.append(_chosen(name, tuning[name]))
+    found = trials, left_out, tuple(notes), timings, environment, settings, tuning
+    return SweepResult(table, weights, seeds, splits, *found)
+
+
+def _notes(table: AnswerTable, trials: Mapping[str, Trial]) -> Iterable[str]:
+    if unscored := np.count_nonzero(~table.scored):
+        yield f"Left out {counted(unscored, 'item')} without a label or score."
+    shortlists = defaultdict(list)
+    for name, trial in trials.items():
+        if isinstance(trial.policy, Shortlisted):
+            shortlists[trial.policy.agents.shape[-1]].append(name)
+    for kept, names in shortlists.items():
+        if kept < len(table.agents):
+            yield (
+                f"{', '.join(names)} chose among {kept} of the {len(table.agents)} agents, "
+                "shortlisted on training items."
+            )
+    if online := [name for name, trial in trials.items() if trial.online]:
+        yield (
+            f"Online, and never recommended, as they learn from test items as they go: "
+            f"{', '.join(online)}."
+        )
+
+
+def _chosen(name: str, tuning: Tuning) -> str:
+    counts = np.bincount(tuning.chosen.ravel())
+    return (
+        f"{name} chose among {counted(len(tuning.points), 'point')} of its grid on validation "
+        f"items; most often {label(tuning.points[counts.argmax()])} ({counts.max()} of "
+        f"{counts.sum()} times)."
+    )

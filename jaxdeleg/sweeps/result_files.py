@@ -1,0 +1,108 @@
+"""Saved results: CSV files, and a JSON record of how they came about."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from io import BytesIO
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+
+from jaxdeleg.errors import InputError
+from jaxdeleg.messages import listed, quoted
+from jaxdeleg.runner.fingerprints import table_hash
+from jaxdeleg.storage.formats import read_json
+from jaxdeleg.storage.paths import accessing, as_path, claim_folder
+from jaxdeleg.storage.spreadsheets import FORMULA, without_formulas
+from jaxdeleg.storage.streams import read_bytes, reading
+from jaxdeleg.sweeps.paper_tables import SUMMARY_COLUMNS, paper_table
+
+if TYPE_CHECKING:
+    from jaxdeleg.sweeps.result import SweepResult
+
+FORMAT, VERSION = "jaxdeleg-run", 1
+RECORD = "run.json"
+TEXT_COLUMNS = ("policy", "versus", "point", "group")
+PARTS = {
+    "results": ("policy", "cost_weight", "seed", "accuracy", "cost", "asks", "utility"),
+    "summary": SUMMARY_COLUMNS,
+    "grid": ("policy", "point"),
+    "groups": ("group",),
+}
+"""The tables that can be saved, and the columns without which each is taken to be damaged."""
+
+
+def save_results(
+    result: "SweepResult", folder: str | PathLike[str], extra: Mapping[str, Any] | None = None
+) -> Path:
+    """Writes a sweep's figures into a new or empty folder. `extra` joins the record."""
+    folder = claim_folder(folder)
+    summary = result.summary()
+    write_csv(result.results(), folder / "results.csv")
+    write_csv(summary, folder / "summary.csv")
+    if result.tuning:
+        write_csv(result.grid(), folder / "grid.csv")
+    (folder / "summary.tex").write_text(paper_table(summary, "latex"), encoding="utf-8")
+    (folder / "summary.md").write_text(paper_table(summary, "markdown"), encoding="utf-8")
+    record = _record(result) | dict(extra or {})
+    (folder / RECORD).write_text(json.dumps(record, indent=1, default=str) + "\n")
+    return folder
+
+
+def load_results(
+    folder: str | PathLike[str], part: Literal["results", "summary", "grid", "groups"] = "results"
+) -> pd.DataFrame:
+    """Returns a table that `SweepResult.save` or `jaxdeleg run` wrote.
+
+    Its `attrs` hold the record: `table` (with `hash`), `learners`, `grid`, `cost_weights`, `seeds`
+    and `environment` (versions and device), among others.
+
+    Raises:
+        InputError: If a file is missing or damaged, or of another version.
+    """
+    if not isinstance(part, str) or part not in PARTS:
+        raise InputError(f"the part {quoted(part)} is not one of {listed(PARTS)}")
+    folder = as_path(folder, "the folder")
+    path = folder / f"{part}.csv"
+    for each in (folder / RECORD, path):
+        with accessing(each):
+            if not each.is_file():
+                raise InputError(f"{folder}: no saved {part} here: there is no {each.name}")
+    record = read_json(folder / RECORD, FORMAT, VERSION)
+    types = dict.fromkeys(TEXT_COLUMNS, str)
+    with reading(path, "saved results", OverflowError):
+        data = BytesIO(read_bytes(path))
+        frame = pd.read_csv(data, dtype=types, keep_default_na=False, na_values=[""])
+    for name in PARTS[part]:
+        if name not in frame or (name not in types and frame[name].dtype.kind not in "if"):
+            raise InputError(f"{path}: the column {quoted(name)} is missing or damaged")
+    frame = frame.replace(f"^'({FORMULA})", r"\1", regex=True)
+    frame.attrs = record
+    return frame
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """Puts an apostrophe before each text that a spreadsheet would take for a formula."""
+    without_formulas(frame).to_csv(path, index=False)
+
+
+def _record(result: "SweepResult") -> dict[str, Any]:
+    table = result.table
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "table": {
+            "name": table.name,
+            "hash": table_hash(table),
+            "items": len(table.items),
+            "agents": table.agents,
+        },
+        **result.settings,
+        "left_out": result.left_out,
+        "split": {name: part.shape[1] for name, part in result.splits._asdict().items()},
+        "notes": [*table.notes, *result.notes],
+        "environment": result.environment,
+        "seconds": {name: asdict(each) for name, each in result.timings.items()},
+    }

@@ -1,0 +1,1 @@
+"""Simulations over seeds, with intervals."""

@@ -1,0 +1,120 @@
+"""`simulate`: simulations by seeds, through the compiled programs that run a sweep."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxdeleg.env import EnvParams, Items, Parts, Record
+from jaxdeleg.errors import InputError
+from jaxdeleg.messages import quoted
+from jaxdeleg.runner.checkpoint import Ledger
+from jaxdeleg.runner.executor import run_jobs
+from jaxdeleg.runner.hosts import Hosts
+from jaxdeleg.sweeps.axes import checked_seeds, checked_weights, splits_of
+from jaxdeleg.sweeps.grids import Job
+from jaxdeleg.sweeps.registry import choose
+from jaxdeleg.sweeps.simulations.simulation_result import SimulationResult
+from jaxdeleg.tables import AnswerTable
+from jaxdeleg.tables.splits import Split
+
+CPU_CHUNK = 32
+"""A round of a simulation is so little work that many seeds should share its overhead."""
+
+
+def simulate(
+    simulations: Any,
+    table: AnswerTable | None = None,
+    *,
+    cost_weights: Iterable[float] = (0.1,),
+    seeds: int | Iterable[int] = 20,
+) -> SimulationResult:
+    """Runs each simulation over all seeds, as one compiled program.
+
+    A seed fixes all randomness, and the split of the table if there is one. Both are the same for
+    every simulation, so comparisons are paired.
+
+    Args:
+        simulations: One from `incentives` or `oversight`, or your own; or a list or dict of them.
+        table: For simulations that take their model from a table.
+        cost_weights: What one call to the dearest agent is worth in accuracy. Needs a table.
+        seeds: The seeds, or how many to count from 0.
+
+    Raises:
+        InputError: If a setting is out of range, or a simulation and the table do not go together.
+    """
+    weights, seeds = checked_weights(cost_weights), checked_seeds(seeds)
+    models = {name: _checked(name, each, table) for name, each in _named(simulations).items()}
+    items, splits = None, Split(*np.zeros((3, len(seeds), 0), np.int32))
+    if table is not None:
+        splits, items = splits_of(table, seeds), Items.of(table)
+        choose(models, items.schema)
+    jobs = [Job(name, name, trial=_one_seed, cpu_chunk=CPU_CHUNK) for name in models]
+    found, timings = run_jobs(
+        jobs, (models, items), weights, splits, seeds, Ledger(Hosts.current())
+    )
+    records = {name: each for name, (each,) in found.items()}
+    return SimulationResult(
+        table, () if table is None else weights, seeds, splits, records, timings
+    )
+
+
+def _one_seed(
+    name: str,
+    shared: tuple[Mapping[str, Any], Items | None],
+    cost_weights: Float[Array, " weight"],
+    split: Split,
+    seed: Int[Array, ""],
+) -> Record:
+    """Returns a record with a leading axis of cost weights, of length 1 without a table."""
+    (models, items), key = shared, jax.random.key(seed)
+    if items is None:
+        return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf)[None], models[name].run(key))
+    train, validation, test = (items[part] for part in split)
+
+    def play(cost_weight: Array) -> Record:
+        params = EnvParams.of(train, cost_weight)
+        return models[name].run_on(Parts(train, validation, test, params), key)
+
+    return jax.vmap(play)(cost_weights)
+
+
+def _named(simulations: Any) -> dict[str, Any]:
+    if isinstance(simulations, Mapping):
+        named = {str(name): each for name, each in simulations.items()}
+    else:
+        several = simulations if isinstance(simulations, list | tuple) else [simulations]
+        named = {type(each).__name__: each for each in several}
+        if len(named) < len(several):
+            raise InputError("two simulations are of one class; name them in a dict")
+    if not named:
+        raise InputError("there is nothing to simulate")
+    return named
+
+
+def _checked(name: str, simulation: Any, table: AnswerTable | None) -> Any:
+    """Returns the simulation with arrays in place of its lists."""
+    if not hasattr(simulation, "run" if table is None else "run_on"):
+        if hasattr(simulation, "run_on"):
+            raise InputError(f"{quoted(name)} needs a table")
+        if hasattr(simulation, "run"):
+            raise InputError(f"{quoted(name)} holds its own model, and takes no table")
+        raise InputError(f"{quoted(name)} is no simulation; policies run in jaxdeleg.sweep")
+
+    def as_array(path: Any, value: Any) -> Any:
+        try:
+            return np.asarray(value, float) if isinstance(value, list) else value
+        except (TypeError, ValueError):
+            field = jax.tree_util.keystr(path, simple=True, separator=".")
+            raise InputError(f"{field} must be a rectangular array of numbers.") from None
+
+    try:
+        simulation = jax.tree.map_with_path(
+            as_array, simulation, is_leaf=lambda each: isinstance(each, list)
+        )
+        simulation.check()
+    except InputError as error:
+        raise InputError(f"{quoted(name)}: {error}") from None
+    return simulation

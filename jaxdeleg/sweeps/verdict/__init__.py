@@ -1,0 +1,1 @@
+"""Which policy to ship, and what it saves against the baseline."""

@@ -1,0 +1,1 @@
+"""From users' files, folders and data frames to an `AnswerTable`."""

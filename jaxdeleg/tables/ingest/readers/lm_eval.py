@@ -1,0 +1,216 @@
+"""The `samples_*.jsonl` files that lm-evaluation-harness writes with `--log_samples`."""
+
+import math
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from jaxdeleg.errors import InputError
+from jaxdeleg.messages import listed, quoted
+from jaxdeleg.storage.formats import document
+from jaxdeleg.storage.streams import format_of, stem_of
+from jaxdeleg.tables.ingest.readers.grid import text_of
+from jaxdeleg.tables.ingest.readers.records import records
+from jaxdeleg.tables.ingest.readers.runs import (
+    Outcome,
+    Record,
+    Run,
+    expecting,
+    fingerprint,
+    option_letter,
+    pick,
+)
+
+_TOOL = "lm-evaluation-harness"
+_STAMP = re.compile(r"_\d{4}-\d\d-\d\dT[\d.:-]+$")
+_QUESTION_FIELDS = ("question", "query", "problem", "prompt", "input", "ctx", "sentence", "text")
+_HEAD_BYTES = 2**24
+_Line = tuple[str, dict[str, Any]]
+
+
+def is_log(data: bytes) -> bool:
+    """Returns whether a file's content is a log of samples."""
+    return b'"doc_id"' in data[:_HEAD_BYTES] and b'"filtered_resps"' in data[:_HEAD_BYTES]
+
+
+def is_results(path: Path) -> bool:
+    """Returns whether a file is named like the summary of a run."""
+    return (
+        format_of(path) == ".json" and bool(_stamp(path)) and not path.name.startswith("samples_")
+    )
+
+
+def samples_of(results: Path) -> list[Path]:
+    """Returns the samples files of the run that wrote a `results_*.json`."""
+    stamp = _stamp(results)
+    return [path for path in sorted(results.parent.glob("samples_*")) if stamp == _stamp(path)]
+
+
+def read(data: bytes, path: Path, chosen_filter: str | None) -> Run:
+    """Reads one task's samples. The results file with the same timestamp names the model."""
+    stamp = _stamp(path)
+    task = stem_of(path).removeprefix("samples_").removesuffix(stamp)
+    agent, notes = path.resolve().parent.name.replace("__", "/"), []
+    results = [
+        each for each in sorted(path.parent.glob(f"*{stamp}.*")) if stamp and is_results(each)
+    ]
+    with expecting(results[0] if results else path, _TOOL):
+        summary = document(results[0]) if results else {}
+        delimiter = summary.get("configs", {}).get(task, {}).get("target_delimiter", " ")
+        if not summary.get("model_name"):
+            notes.append(f"No results file names the model of {path}, so it is {quoted(agent)}.")
+
+    by_filter: dict[str, list[_Line]] = defaultdict(list)
+    for place, line in records(data, path):
+        by_filter[str(line.get("filter", "none"))].append((place, line))
+    readings = {name: _records(lines, delimiter) for name, lines in by_filter.items()}
+    name = _one_filter(readings, chosen_filter, path)
+    if len(readings) > 1 and not chosen_filter:
+        notes.append(f"The filters {listed(readings)} agree, so the first is used.")
+    agent = str(summary.get("model_name") or agent)
+    return Run(
+        name=str(path), agent=agent, task=task, records=readings[name], started=stamp, notes=notes
+    )
+
+
+def _stamp(path: Path) -> str:
+    found = _STAMP.search(stem_of(path))
+    return found[0] if found else ""
+
+
+def _one_filter(readings: dict[str, list[Record]], choice: str | None, path: Path) -> str:
+    names = list(readings)
+    if not names:
+        raise InputError(f"{path}: the log holds no records of single questions")
+    if chosen := pick(choice, names):
+        return chosen
+    # A choice that is meant for other tasks does no harm to a task without filters.
+    if choice and names != ["none"]:
+        raise InputError(f"{path}: --filter {quoted(choice)} is not one of {listed(names)}")
+    views = [{each.id: (each.plain, each.metrics) for each in rows} for rows in readings.values()]
+    if any(view != views[0] for view in views):
+        raise InputError(f"{path}: the filters {listed(names)} disagree; choose one with --filter")
+    return names[0]
+
+
+def _records(lines: list[_Line], delimiter: str) -> list[Record]:
+    """Returns the records of one filter.
+
+    The harness writes a target as text, so "1" may be an option's position or its wording. The
+    reading that contradicts fewer scores is taken, and position where they do equally well.
+    """
+    readings = [_read_all(lines, delimiter, by_position=True)]
+    if _contradictions(readings[0]):
+        readings.append(_read_all(lines, delimiter, by_position=False))
+    return min(readings, key=_contradictions)
+
+
+def _read_all(lines: list[_Line], delimiter: str, *, by_position: bool) -> list[Record]:
+    found: dict[str, Record] = {}
+    for place, line in lines:
+        with expecting(place, _TOOL):
+            record = _record(place, line, delimiter, by_position)
+        if record.id in found:
+            raise InputError(
+                f"{place}: duplicate of {found[record.id].place}, with the same doc_id "
+                f"{quoted(record.id)} and no different filter to tell them apart"
+            )
+        found[record.id] = record
+    return list(found.values())
+
+
+def _contradictions(rows: list[Record]) -> int:
+    return sum(
+        (row.metrics["acc"].answer in row.labels) != (row.metrics["acc"].score == 1)
+        for row in rows
+        if "acc" in row.metrics
+    )
+
+
+def _record(place: str, line: dict[str, Any], delimiter: str, by_position: bool) -> Record:
+    replies, target, doc = line["filtered_resps"], text_of(line["target"]) or "", line.get("doc")
+    names = line.get("metrics") or [name for name in line if name not in ("doc_id", "target")]
+    scores = {name: line[name] for name in names if isinstance(line.get(name), int | float)}
+    if all(_is_likelihood(reply) for reply in replies) and replies:
+        options = _options(line, delimiter)
+        plain, outcomes = _choices(replies, options)
+        labels = _right_option(target, options, by_position) if plain.answer else []
+    else:
+        answer, label = _generated(replies, target)
+        plain, outcomes, labels = Outcome(answer), {}, [label]
+    fields = {name.casefold(): value for name, value in doc.items()} if doc else {}
+    return Record(
+        place=place,
+        id=str(line["doc_id"]),
+        content=fingerprint(doc or line.get("doc_hash")),
+        text=next(
+            (fields[name] for name in _QUESTION_FIELDS if isinstance(fields.get(name), str)), None
+        ),
+        labels=labels,
+        plain=plain,
+        metrics={
+            name: outcomes.get(name, plain)._replace(score=float(score))
+            for name, score in scores.items()
+        },
+    )
+
+
+def _is_likelihood(reply: Any) -> bool:
+    """A request for a log-likelihood returns it and whether the text was the greedy choice."""
+    return isinstance(reply, list) and len(reply) == 2 and str(reply[1]) in ("True", "False")
+
+
+def _options(line: dict[str, Any], delimiter: str) -> list[str]:
+    """Returns the wording of each option."""
+    requests = line.get("arguments") or [["", ""]] * len(line["filtered_resps"])
+    if isinstance(requests, dict):
+        requests = [[each["arg_0"], each["arg_1"]] for each in requests.values()]
+    if "acc_mutual_info" in line:  # Each option is then scored again, without the question.
+        requests = requests[: len(requests) // 2]
+    endings = [ending.removeprefix(delimiter) for _, ending in requests]
+    # Tasks such as WinoGrande vary the context and keep the ending.
+    return endings if len(set(endings)) > 1 else [str(context) for context, _ in requests]
+
+
+def _choices(replies: list, options: list[str]) -> tuple[Outcome, dict[str, Outcome]]:
+    """Returns the likeliest option, and the one that each rescaled metric takes."""
+    if len(options) < 2:
+        return Outcome(None), {}
+    logs = [float(reply[0]) for reply in replies]
+    own = list(zip(logs, options, strict=False))
+    rescaled = {
+        "acc_norm": [log / max(len(option), 1) for log, option in own],
+        "acc_bytes": [log / max(len(option.encode()), 1) for log, option in own],
+        "acc_mutual_info": [
+            log - alone for log, alone in zip(logs, logs[len(own) :], strict=False)
+        ],
+    }
+    return _best(logs[: len(own)]), {name: _best(each) for name, each in rescaled.items() if each}
+
+
+def _best(logs: list[float]) -> Outcome:
+    top = max(logs)
+    confidence = 1 / sum(math.exp(log - top) for log in logs)
+    return Outcome(option_letter(logs.index(top)), confidence=confidence)
+
+
+def _right_option(target: str, options: list[str], by_position: bool) -> list[str]:
+    wordings = [option.strip() for option in options]
+    positions = [str(position) for position in range(len(options))]
+    for names in (positions, wordings) if by_position else (wordings, positions):
+        if target.strip() in names:
+            return [option_letter(names.index(target.strip()))]
+    return []
+
+
+def _generated(replies: Any, target: str) -> tuple[str | None, str]:
+    """Returns the extracted answer and the label."""
+    while isinstance(replies, list):
+        replies = replies[0] if replies else None
+    answer = None if replies == "[invalid]" else text_of(replies)
+    if "#### " not in target:
+        return answer, target
+    # A GSM8K target is a worked solution, and its metric ignores dollar signs and commas.
+    answer, label = (re.sub("[$,]", "", each) for each in (answer or "", target.split("#### ")[-1]))
+    return answer, label

@@ -1,0 +1,124 @@
+"""JSON and JSON Lines files, and tables that are lists of such records."""
+
+import codecs
+import json
+from collections.abc import Iterator
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from jaxdeleg.errors import InputError
+from jaxdeleg.limits import ROWS, SPARSE_VALUES, VALUES, check_limit, check_shape
+from jaxdeleg.storage.formats import parse
+from jaxdeleg.storage.streams import count_lines, reading
+from jaxdeleg.tables.ingest.readers.grid import column_of, sheet_of
+from jaxdeleg.tables.ingest.sheet import Sheet
+
+_BLOCK_BYTES = 2**24
+_PROBES = 1000  # How many records show which fields a file has.
+_TYPES = {str: pa.string(), int: pa.float64(), float: pa.float64(), bool: pa.bool_()}
+
+
+def records(data: bytes, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields the place and the content of each object in JSON Lines or in a JSON list."""
+    if _is_list(data):
+        values = ((f"record {number}", each) for number, each in enumerate(parse(data, path), 1))
+    else:
+        values = ((f"line {number}", parse(line, path, number)) for number, line in _lines(data))
+    for place, value in values:
+        if not isinstance(value, dict):
+            raise InputError(f"{path}, {place}: not a JSON object")
+        yield f"{path}, {place}", value
+
+
+def read(data: bytes, path: Path) -> Sheet:
+    """Reads a table with a record for each row."""
+    if _is_list(data):  # Braces within texts count too, but a list so long would fill any memory.
+        check_limit(ROWS, data.count(b"{"), path)
+    cells = None if _is_list(data) else _uniform(_as_lines(data), path)
+    if cells is not None:
+        names, columns = cells.column_names, cells.columns
+    else:
+        rows = [record for _, record in records(data, path)]
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        _check_shape(len(rows), len(names), data, path)
+        with reading(path, "JSON"):
+            columns = [column_of(row.get(name) for row in rows) for name in names]
+    return sheet_of(
+        names,
+        columns,
+        str(path),
+        lambda row: (
+            f"{path}, record {row + 1}"
+            if _is_list(data)
+            else f"{path}, line {next(islice(_lines(data), row, None), (row + 1,))[0]}"
+        ),
+    )
+
+
+def _is_list(data: bytes) -> bool:
+    return data[:1024].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
+
+
+def _check_shape(rows: int, fields: int, data: bytes, path: Path) -> None:
+    """With more values than bytes, most are missing, and a small file would make a huge table."""
+    check_shape(rows, fields, path, SPARSE_VALUES if rows * fields > len(data) else VALUES)
+
+
+def _as_lines(data: bytes) -> bytes:
+    data = data.removeprefix(codecs.BOM_UTF8)
+    return data if b"\n" in data else data.replace(b"\r", b"\n")
+
+
+def _lines(data: bytes) -> Iterator[tuple[int, bytes]]:
+    lines = enumerate(BytesIO(_as_lines(data)), 1)
+    return ((number, line.rstrip()) for number, line in lines if line.strip())
+
+
+def _uniform(data: bytes, path: Path) -> pa.Table | None:
+    """Reads JSON Lines quickly, or returns None if a field is nested or changes its type.
+
+    Arrow is told the fields. Left to find them, it reads texts as dates, and makes a column for
+    every name however many there are.
+    """
+    for stride in (len(data) // _PROBES, 0):  # Only a rare field needs a look at every record.
+        fields = _fields(data, stride)
+        _check_shape(count_lines(data), len(fields), data, path)
+        if not fields:
+            break
+        if (cells := _typed(data, fields)) is not None:
+            return cells
+    return None
+
+
+def _typed(data: bytes, fields: dict[str, pa.DataType]) -> pa.Table | None:
+    try:
+        cells = pyarrow.json.read_json(
+            pa.py_buffer(data),
+            pyarrow.json.ReadOptions(True, _BLOCK_BYTES),
+            pyarrow.json.ParseOptions(pa.schema(fields), unexpected_field_behavior="error"),
+        )
+        cells.validate(full=True)
+    except (pa.ArrowException, UnicodeError):
+        return None
+    numbers = (each.to_numpy() for each in cells.columns if each.type == pa.float64())
+    return None if any((abs(each) >= 2**53).any() for each in numbers) else cells  # Rounded.
+
+
+def _fields(data: bytes, stride: int) -> dict[str, pa.DataType]:
+    """Returns the fields of records `stride` bytes apart, or none unless all are plain."""
+    fields: dict[str, pa.DataType | None] = {}
+    start = 0
+    while start < len(data):
+        end = data.find(b"\n", start) + 1 or len(data)
+        try:
+            for name, value in json.loads(data[start:end].strip() or b"{}").items():
+                fields[name] = fields.get(name) if value is None else _TYPES[type(value)]
+        except (ValueError, RecursionError, AttributeError, KeyError):
+            return {}
+        start = data.find(b"\n", end - 1 + stride) + 1 or len(data)
+    return {name: kind or pa.string() for name, kind in fields.items()}

@@ -1,0 +1,177 @@
+"""Columns of cells that know where they came from, read as text codes or as numbers."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NoReturn, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxdeleg.errors import InputError
+from jaxdeleg.limits import CELL_BYTES, LIMITS, MAX_AMOUNT, ROWS, check_limit
+from jaxdeleg.messages import quoted
+from jaxdeleg.tables.codes import BLANK, Coded, as_text, encode, is_blank, is_text
+
+NO_AMOUNT = f"is negative or above {MAX_AMOUNT:g}"
+
+_MISSING = ("", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "none", "null")
+_VERDICTS = {"true": 1, "yes": 1, "correct": 1, "false": 0, "no": 0, "incorrect": 0}
+_ORNAMENTS = re.compile(r"[\s$€£¥'\u2019]|usd|eur|gbp")
+_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Named columns of any type.
+
+    Attributes:
+        cells: The columns.
+        name: What to call the whole sheet in a message.
+        place: What to call one row in a message: the file, and where in it.
+        notes: What was skipped or assumed in reading it.
+    """
+
+    cells: pa.Table
+    name: str
+    place: Callable[[int], str]
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return self.cells.num_rows
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.cells.column_names
+
+    def refuse(self, wrong: np.ndarray, cause: str, column: str | None = None) -> NoReturn:
+        """Raises at the first wrong row. With a column, `cause` follows that cell's value."""
+        row = int(wrong.argmax())
+        name = column if str(column).isprintable() else quoted(column)
+        value = f"{name} {quoted(self.cells[column][row].as_py())} " if column else ""
+        raise InputError(f"{self.place(row)}: {value}{cause}")
+
+    def where(self, keep: np.ndarray) -> Self:
+        """Returns the rows of a mask, which keep their places."""
+        if keep.all():
+            return self
+        place = self.place
+        return replace(
+            self,
+            cells=self.cells.filter(keep),
+            place=lambda row: place(int(np.flatnonzero(keep)[row])),
+        )
+
+    def coded(self, column: str, *, trim: bool = True) -> Coded:
+        """Returns a column as text, with the distinct texts sorted. A missing one is all blank."""
+        if column not in self:
+            return Coded(np.full(len(self), BLANK, np.int32), pa.array([], pa.large_string()))
+        coded = encode(self.cells[column], trim=trim)
+        sizes = pc.binary_length(coded.texts).to_numpy()
+        if sizes.max(initial=0) > LIMITS[CELL_BYTES]:
+            longest = self.place(int((coded.codes == sizes.argmax()).argmax()))
+            check_limit(CELL_BYTES, int(sizes.max()), longest)
+        return coded
+
+    def numbers(self, column: str) -> np.ndarray:
+        """Returns a column as floats, NaN where it is blank or missing."""
+        return self.all_numbers([column])[column] if column in self else np.full(len(self), np.nan)
+
+    def amounts(self, column: str) -> np.ndarray:
+        """Returns a column of costs or durations, as `numbers` does."""
+        values = self.numbers(column)
+        if (wrong := (values < 0) | (values > MAX_AMOUNT)).any():
+            self.refuse(wrong, NO_AMOUNT, column)
+        return values
+
+    def all_numbers(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
+        """Returns columns that share a decimal mark as floats: `0,5`, `50%` or `$0.50`."""
+        with ThreadPoolExecutor() as pool:
+            parsed = pool.map(_plain_numbers, (self.cells[column] for column in columns))
+        plain = dict(zip(columns, parsed, strict=True))
+        found = {column: values for column, values in plain.items() if values is not None}
+        if len(found) == len(plain):
+            return found
+        written = {each: self.coded(each) for each in columns if is_text(self.cells[each].type)}
+        texts = {column: [*map(_bare, each.texts.to_pylist())] for column, each in written.items()}
+        point = _decimal_mark([text for each in texts.values() for text in each])
+        for column, (codes, _) in written.items():
+            values = np.full(len(texts[column]) + 1, np.nan)
+            for code, text in enumerate(texts[column]):
+                if point is None and "," in text:
+                    cause = "may have a decimal comma or a thousands separator; write it without"
+                    self.refuse(codes == code, cause, column)
+                try:
+                    values[code] = _number(text, point or ".")
+                except ValueError:
+                    self.refuse(codes == code, "is not a number", column)
+            found[column] = values[codes]
+        return found
+
+
+def stack(sheets: Sequence[Sheet], name: str) -> Sheet:
+    """Returns the sheets end to end. A column that one of them lacks is blank there."""
+    ends = np.cumsum([len(sheet) for sheet in sheets])
+    check_limit(ROWS, int(ends[-1]), name)
+    if len(sheets) == 1:
+        return replace(sheets[0], name=name)
+    places = [sheet.place for sheet in sheets]
+
+    def place(row: int) -> str:
+        part = int(np.searchsorted(ends, row, side="right"))
+        return places[part](row - int(ends[part - 1] if part else 0))
+
+    types: dict[str, set[pa.DataType]] = {}
+    for sheet in sheets:
+        for field in sheet.cells.schema:
+            types.setdefault(field.name, set()).add(field.type)
+    tables = [
+        pa.table(
+            {
+                column: as_text(cells) if len(types[column]) > 1 else cells
+                for column, cells in zip(sheet.cells.column_names, sheet.cells.columns, strict=True)
+            }
+        )
+        for sheet in sheets
+    ]
+    notes = tuple(dict.fromkeys(note for sheet in sheets for note in sheet.notes))
+    return Sheet(pa.concat_tables(tables, promote_options="default"), name, place, notes)
+
+
+def _plain_numbers(cells: pa.ChunkedArray) -> np.ndarray | None:
+    """Returns the cells as floats, unless one is written in a way that Arrow does not read."""
+    cells = as_text(cells) if pa.types.is_dictionary(cells.type) else cells
+    with suppress(pa.ArrowInvalid):
+        return pc.cast(cells, pa.float64(), safe=False).to_numpy()
+    with suppress(pa.ArrowInvalid):
+        return pc.cast(pc.if_else(is_blank(cells), None, cells), pa.float64()).to_numpy()
+    return None
+
+
+def _bare(text: str) -> str:
+    return _ORNAMENTS.sub("", unicodedata.normalize("NFKC", text).lower())
+
+
+def _decimal_mark(texts: list[str]) -> str | None:
+    """Returns the decimal mark of some numbers, or None if their commas could be either kind."""
+    commas = [text.removesuffix("%") for text in texts if "," in text]
+    if any(
+        text.rfind(".") < text.rfind(",") and not _GROUPED[","].fullmatch(text) for text in commas
+    ):
+        return ","
+    if not commas or any("." in text or text.count(",") > 1 for text in texts):
+        return "."
+    return None
+
+
+def _number(text: str, point: str) -> float:
+    if text in _MISSING or text in _VERDICTS:
+        return _VERDICTS.get(text, np.nan)
+    separator = "," if point == "." else "."
+    whole, mark, fraction = text.replace("\u2212", "-").removesuffix("%").partition(point)
+    if _GROUPED[separator].fullmatch(whole):
+        whole = whole.replace(separator, "")
+    return float(whole + ("." if mark else "") + fraction) / (100 if text.endswith("%") else 1)
