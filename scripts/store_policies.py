@@ -1,0 +1,162 @@
+"""Saves policies with the installed jaxdeleg, and beside them the decisions that they make.
+
+`tests/test_stored.py` holds every later release to those decisions, so a folder is written once, by
+the release that brings its format, and never again:
+
+    python scripts/store_policies.py tests/stored/version_2/policies classes.dqn classes.mix
+
+Without names, every kind of policy is saved, and every type of the format must occur in one.
+"""
+
+import json
+import logging
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import jaxdeleg as jd
+from jaxdeleg.serve.codec import TYPES
+from jaxdeleg.sweeps.registry import LEARNERS
+
+ITEMS, CASES, COST_WEIGHT = 600, 30, 0.04
+AGENTS = ("tiny", "small", "medium", "large")
+WORDS = np.array(["sum", "court", "cell", "proof", "Why?", "税", "x=2"])
+SAME_TYPES = ("ippo", "coma", "one-coin", "peerrank", "signed-consensus", "self-moa")
+ON_SAMPLES = ("borda", "peer-ranking", "self-consistency", "model-switch")
+ON_FEATURES = ("router", "team-of-thoughts", "dynamic-ensemble", "agent-router", "top-k")
+ON_FEATURES += ("opera", "rlae", "evoroute", "grade")
+ON_CLASSES = [name for name in LEARNERS if name not in SAME_TYPES + ON_SAMPLES + ON_FEATURES]
+SAMPLES = {
+    "classes": (*ON_CLASSES, "mix"),
+    "samples": (*ON_SAMPLES, "dqn"),
+    "features": (*ON_FEATURES, "dqn"),
+    "free-form": ("dqn", "planner", "weighted-vote"),
+    "scores": ("dqn", "cascade"),
+}
+
+
+def make_table(kind):
+    """Returns a table of four agents, with a few empty answers."""
+    random = np.random.default_rng(0)
+    table = jd.tables.synthetic(
+        [0.6, 0.66, 0.72, 0.8],
+        [1, 2, 4, 8],
+        items=ITEMS,
+        samples=3 if kind == "samples" else 1,
+        confidence=kind not in ("samples", "free-form"),
+    )
+    empty = random.random(table.answer.shape) < 0.04
+    answer, score = np.where(empty, -1, table.answer), table.score * ~empty
+    table = replace(table, agents=AGENTS, vocabulary=tuple("ABCD"), answer=answer, score=score)
+    table = replace(table, loose=kind != "samples")
+    if kind == "free-form":
+        return replace(table, vocabulary=("Paris", "Rome", "17", "New York"), num_classes=0)
+    if kind == "scores":
+        nothing = {"answer": np.full_like(answer, -1), "label": np.full_like(table.label, -1)}
+        return replace(table, **nothing, num_classes=0, vocabulary=())
+    if kind == "features":  # Each tells of one agent's luck, so that routers have work to do.
+        lucky = (score[..., 0] > 0) ^ (random.random((ITEMS, 4)) < 0.15)
+        words = random.choice(WORDS, (ITEMS, 3))
+        words[:, 0] = np.where(lucky[:, 1], "easy", "hard")
+        text = np.array([" ".join(row) for row in words], object)
+        return replace(table, group=np.where(lucky[:, 0], "law", "math"), text=text)
+    return table
+
+
+def make_cases(table):
+    """Returns items with each agent's replies. In the last six, agents are down or unreadable."""
+    cases = []
+    for item in range(CASES):
+        replies = {}
+        for index, agent in enumerate(AGENTS):
+            codes = table.answer[item, index]
+            texts = [None if code < 0 else table.vocabulary[code] for code in codes]
+            if not table.vocabulary:
+                texts = [f"The reply of {agent}."]
+            elif table.loose and (item + index) % 5 == 0:
+                texts = [text and f" {text.lower()}. " for text in texts]
+            sure = None
+            if table.confidence is not None and (item + index) % 11:
+                sure = round(float(table.confidence[item, index, 0]), 3)
+            replies[agent] = [[text, sure] for text in texts]
+        features = None
+        if table.group is not None:
+            features = {"group": str(table.group[item]), "text": table.text[item]}
+        cases.append({"replies": replies, "features": features})
+    for case, down in zip(cases[-6:], (AGENTS[:1], AGENTS[3:], AGENTS[1:], AGENTS), strict=False):
+        case["replies"] = {k: v for k, v in case["replies"].items() if k not in down}
+    for case, text in zip(cases[-2:], (None, "I cannot help with that."), strict=True):
+        case["replies"] = {k: [[text, 0.5]] * len(v) for k, v in case["replies"].items()}
+    return cases
+
+
+def small_learner(kind, name):
+    """Returns a learner with a tiny network and a short training."""
+    learner = LEARNERS[name]
+    changes = {"hidden": (8,), "batches": 80, "fallback": False, "max_depth": 3, "max_size": 3}
+    changes |= {"references": 64, "records": 64, "width": 4}
+    if hasattr(learner, "loop"):
+        changes["loop"] = learner.loop.replace(updates=500)
+    if hasattr(learner, "judge_steps") and learner.judge_steps is None:
+        changes["judge_steps"] = 150
+    if hasattr(learner, "openings") and (kind, name) != ("classes", "dqn"):
+        changes["openings"] = 0
+    if (kind, name) == ("free-form", "dqn"):
+        changes["max_agents"] = 3  # A shortlist, with a backup.
+    return replace(learner, **{k: v for k, v in changes.items() if hasattr(learner, k)})
+
+
+def choose(table, kind, name):
+    """Fits a policy, or the two that "mix" stands for."""
+    names = ("cascade", "best-single") if name == "mix" else (name,)
+    if kind == "features":
+        table = table.with_features("group", *(["text"] if name in ("dqn", "router") else []))
+    learners = {name: small_learner(kind, name) for name in names}
+    result = jd.sweep(table, learners, cost_weights=[COST_WEIGHT], seeds=1)
+    choices = [result.choice(name, COST_WEIGHT) for name in names]
+    shares = (0.6, 0.4) if name == "mix" else (1.0,)
+    parts = [(choice.parts[0][0], share) for choice, share in zip(choices, shares, strict=True)]
+    return replace(choices[0], parts=tuple(parts))
+
+
+def decide(policy, case, seed):
+    """Returns the calls by step, the answer and its probability."""
+    replies = {agent: iter(samples) for agent, samples in case["replies"].items()}
+    made = policy.decide(
+        lambda agent: tuple(next(replies[agent])), features=case["features"], seed=seed
+    )
+    calls = " ".join(f"{call.step}:{call.agent}" for call in made.calls)
+    return [calls, made.answer, round(made.probability, 5)]
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def main(folder, *wanted):
+    logging.disable(logging.WARNING)
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    for kind, names in SAMPLES.items():
+        table = make_table(kind)
+        cases = make_cases(table)
+        for name in names:
+            place = folder / f"{kind}.{name}"
+            if place.exists() or (wanted and place.name not in wanted):
+                continue
+            policy = jd.load_policy(jd.serve.save_policy(choose(table, kind, name), place))
+            decisions = [decide(policy, case, seed) for seed, case in enumerate(cases)]
+            write_lines(place / "decisions.jsonl", decisions)
+            write_lines(folder / f"{kind}.jsonl", cases)
+            paths, answers, _ = (len(set(column)) for column in zip(*decisions[:-6], strict=True))
+            print(f"{place.name}: {paths} paths, {answers} answers", flush=True)
+    saved = "".join(path.read_text() for path in folder.glob("*/policy.json"))
+    missing = set(TYPES) - set(re.findall(r'"type": "(.+?)"', saved))
+    assert wanted or not missing, f"no sample holds {sorted(missing)}"
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
