@@ -46,6 +46,18 @@ Filter = Annotated[
 Metric = Annotated[
     str | None, _option("--metric", "The metric of a log to score by, if not the first.", "NAME")
 ]
+ScoreRange = Annotated[
+    str | None, _option("--score-range", "The scale of the scores, as in 1,10.", "WORST,BEST")
+]
+Extract = Annotated[
+    str,
+    _option(
+        "--extract",
+        "How to find the answer in a reply: auto, none, choice, number, math, json:FIELD or "
+        "regex:PATTERN.",
+        "RULE",
+    ),
+]
 Verbatim = Annotated[bool, _option("--verbatim", "Match answers only if equal to the letter.")]
 IgnoreCosts = Annotated[bool, _option("--ignore-costs", "Let each call cost 1.")]
 Features = Annotated[
@@ -66,6 +78,8 @@ _OPTIONS = {
     "blank": (Blank, "empty"),
     "filter": (Filter, None),
     "metric": (Metric, None),
+    "score_range": (ScoreRange, None),
+    "extract": (Extract, "auto"),
     "verbatim": (Verbatim, False),
     "ignore_costs": (IgnoreCosts, False),
     "features": (Features, ""),

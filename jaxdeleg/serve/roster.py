@@ -74,7 +74,14 @@ class Roster:
 
         agents = tuple(agent(*each) for each in enumerate(table.agents))
         width = 0 if table.features is None else table.features.shape[1]
-        return cls(agents, table.classes, schema.free_form, table.loose, table.inputs, width)
+        return cls(
+            agents,
+            table.classes,
+            schema.free_form,
+            table.rule.match != "verbatim",
+            table.inputs,
+            width,
+        )
 
     def check(self) -> None:
         """Refuses a roster that no table could have given."""

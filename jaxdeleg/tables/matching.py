@@ -1,56 +1,38 @@
-"""Which answers are the same, and which of them are classes."""
+"""A table's replies and labels as codes: which are the same, and which of them are classes."""
 
-import re
-import unicodedata
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxdeleg.messages import listed
+from jaxdeleg.messages import counted, listed, quoted
+from jaxdeleg.tables.answers.rule import AnswerRule
+from jaxdeleg.tables.answers.spelling import folded, normal_form
 from jaxdeleg.tables.codes import BLANK, Coded, encode, look_up
+
+__all__ = ["MAX_CLASSES", "Matched", "folded", "match", "normal_form", "normal_forms"]
 
 MAX_CLASSES = 32
 _CLASS_ITEM_SHARE = 0.01  # A class is given on at least this share of the items, and on two.
 _CLASS_VOTE_SHARE = 0.9  # Together the classes take at least this share of the votes.
-_SLIP_SHARE = 0.1  # A slip is on at most this share of the items with that label, or on one.
-
-_NUMBER = re.compile(r"([+-]?)([1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.(\d+))?", re.ASCII)
-# Texts that `normal_form` leaves as they are, so that most columns need no call of it.
-_ALREADY_NORMAL = (
-    r"^(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9]|[a-z][a-z0-9_-]*( [a-z0-9_-]+)*)$"
+_STRAY_SHARE = 0.1  # Among free-form answers, a stray label is on this share of the items.
+_PLACEHOLDERS = frozenset(
+    {"-1", "-99", "-100", "-999", "?", "-", "n/a", "na", "nan", "none", "null", "tbd"}
+    | {"unlabeled", "unlabelled"}
 )
+_BATCH = 2**14  # So many replies are Python strings at a time.
 
-
-def folded(text: str) -> str:
-    """Returns a text without letter case, and with each accent encoded in one way."""
-    return unicodedata.normalize("NFC", text.casefold())
-
-
-def normal_form(text: str) -> str:
-    """Returns a text that is equal for two spellings of one answer.
-
-    It ignores letter case, outer and repeated white space, a closing full stop, and how a decimal
-    number is written: `b ` is `B.`, and `1,000.0` is `1000`. Digits are never rounded.
-    """
-    text = " ".join(folded(text).split())
-    if text.endswith(".") and text[-2:-1] not in ("", ".", " "):
-        text = text[:-1]
-    number = _NUMBER.fullmatch(text)
-    if not number or not (number[2] or number[3]):
-        return text
-    whole = number[2].replace(",", "").lstrip("0") or "0"
-    digits = f"{whole}.{number[3] or ''}".rstrip("0").rstrip(".")
-    return "-" + digits if number[1] == "-" and digits != "0" else digits
-
-
-def normal_forms(texts: pa.Array) -> pa.Array:
-    """Returns the `normal_form` of each text."""
-    others = pc.invert(pc.match_substring_regex(texts, _ALREADY_NORMAL))
-    forms = [normal_form(text) for text in texts.filter(others).to_pylist()]
-    return pc.replace_with_mask(texts, others, pa.array(forms, texts.type))
+# Texts that are their own answer and their own normal form, so that most columns need no call.
+_PLAIN = r"^(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9]|[a-z]+_?[0-9]+)$"
+_FORM_WORDS = {
+    "letter": "an option's letter",
+    "name": "the name of a class",
+    "number": "a number",
+    "text": "a short text",
+    "marked": "what it marks as its answer",
+}
 
 
 class Matched(NamedTuple):
@@ -60,69 +42,82 @@ class Matched(NamedTuple):
     label: np.ndarray
     vocabulary: tuple[str, ...]
     num_classes: int
-    loose: bool
     notes: tuple[str, ...]
 
 
+def normal_forms(texts: pa.Array) -> pa.Array:
+    """Returns the `normal_form` of each text."""
+    return _mapped(normal_form, texts)
+
+
 def match(
-    answers: Coded,
-    labels: Coded,
-    score: np.ndarray | None,
-    verbatim: bool,
-    item: np.ndarray | None = None,
+    replies: Coded, labels: Coded, rule: AnswerRule, item: np.ndarray | None = None
 ) -> Matched:
-    """Gives equal answers and labels one code, in their normal form where that is safe.
+    """Finds the answer in each reply, and gives equal answers and labels one code.
 
     Args:
-        answers: The answer in each cell of the table, item by item.
+        replies: The reply in each cell of the table, item by item.
         labels: The label of each item.
-        score: The log's own score in each cell, NaN where it has none.
-        verbatim: Whether to leave every spelling a different answer.
-        item: Each answer's item, if the answers are rows instead of cells. They have no `score`.
+        rule: How to read and match them.
+        item: Each reply's item, if the replies are rows instead of cells.
     """
-    spelling, texts = encode(pa.concat_arrays([answers.texts, labels.texts]))
-    of_answer, label = spelling[: len(answers.texts)], labels.recode(spelling[len(answers.texts) :])
-    votes = np.zeros(len(texts), int)
-    votes[of_answer] = _count(answers.codes, len(of_answer))
-    # Spaces around a label are a slip, not a distinction, if no agent ever gives them.
-    is_tidy = np.asarray(pc.equal(texts, pc.utf8_trim_whitespace(texts)))
+    is_users = ":" in rule.extract
+    found = replies.texts
+    if rule.extract != "none":
+        found = _mapped(rule.answer, found, skip_plain=not is_users)
+
+    def read_label(label: str) -> str:
+        is_reply = not is_users or "\n" in label or label.startswith("{")
+        return (is_reply and rule.answer(label)) or label
+
+    spelling, texts = encode(pa.concat_arrays([found, _mapped(read_label, labels.texts)]))
+    of_reply, label = spelling[: len(found)], labels.recode(spelling[len(found) :])
+    given = _count(replies.codes, len(found))
+    votes = np.bincount(of_reply + 1, given, len(texts) + 1)[1:]
     is_label = _count(label, len(texts)) > 0
-    is_distinct_label = is_label & (is_tidy | (votes > 0))
 
-    form = np.arange(len(texts)) if verbatim else encode(normal_forms(texts)).codes
-    notes = []
-    if _merged_labels(form, is_distinct_label, texts):
-        is_slip = is_distinct_label & _slips(form, answers.recode(of_answer), label, item)
-        is_distinct_label &= ~is_slip
-        slips = listed(texts.filter(is_slip).to_pylist(), 3)
-        notes.append(f"The spelling of the labels {slips} is ignored; --verbatim would keep it.")
-    objection = _merged_labels(form, is_distinct_label, texts)
-    if not objection and score is not None and len(np.unique(form)) < len(form):
-        objection = _contradicted_scores(form, answers.recode(of_answer), label, score, texts)
-    loose = not (verbatim or objection)
-    if not loose:
-        form = np.arange(len(texts))
-
+    form = np.arange(len(texts))
+    if rule.match != "verbatim":
+        form = encode(_mapped(lambda text: rule.key(text) or text, texts, rule.match != "math"))[0]
     # A form is shown as its label is spelled, or else as most agents spell it.
     preferred = np.lexsort((-votes, ~is_label, form))
     shown = texts.take(preferred[np.diff(form[preferred], prepend=-1) > 0])
-    if loose:
+    if rule.match != "verbatim":
         shown = pc.utf8_trim_whitespace(shown)
 
     form_votes = np.bincount(form, weights=votes, minlength=len(shown))
-    classes = _classes(answers, form[of_answer], form_votes, len(label), item)
+    reply_form = Coded(of_reply, texts).recode(form)
+    classes = _classes(replies, reply_form, form_votes, len(label), item)
     section = np.where(form_votes > 0, 1, 2).astype(np.int8)
     section[classes] = 0
     order = np.argsort(section, kind="stable")
     code = np.argsort(order)[form]
-    return Matched(
-        answer=answers.recode(code[of_answer]),
-        label=Coded(label, texts).recode(code),
-        vocabulary=tuple(shown.take(order).to_numpy(zero_copy_only=False)),
-        num_classes=len(classes),
-        loose=loose,
-        notes=(f"Answers are matched verbatim, because {objection}.",) if objection else (*notes,),
+    vocabulary = tuple(shown.take(order).to_numpy(zero_copy_only=False))
+    label, stray_notes = _without_placeholders(
+        Coded(label, texts).recode(code), vocabulary, len(classes), form_votes[order]
     )
+    return Matched(
+        answer=replies.recode(Coded(of_reply, texts).recode(code)),
+        label=label,
+        vocabulary=vocabulary,
+        num_classes=len(classes),
+        notes=(*_reading_notes(rule, replies.texts, found, given), *stray_notes),
+    )
+
+
+def _mapped(
+    function: Callable[[str], str | None], texts: pa.Array, skip_plain: bool = True
+) -> pa.Array:
+    """Returns a function's value for each text, where plain texts may be taken to be their own."""
+    others = pc.invert(pc.match_substring_regex(texts, _PLAIN if skip_plain else "^$"))
+    positions = np.flatnonzero(others)
+    batches = [
+        pa.array(
+            map(function, texts.take(positions[start : start + _BATCH]).to_pylist()), texts.type
+        )
+        for start in range(0, len(positions), _BATCH)
+    ]
+    return pc.replace_with_mask(texts, others, pa.concat_arrays(batches)) if batches else texts
 
 
 def _count(codes: np.ndarray, size: int) -> np.ndarray:
@@ -131,62 +126,60 @@ def _count(codes: np.ndarray, size: int) -> np.ndarray:
     return counts[:-1]
 
 
-def _merged_labels(form: np.ndarray, is_label: np.ndarray, texts: pa.Array) -> str | None:
-    merged = np.flatnonzero(np.bincount(form[is_label]) > 1)
-    if not len(merged):
-        return None
-    twins = texts.filter(is_label & (form == merged[0])).to_pylist()
-    return f"the labels {listed(twins)} differ only in spelling"
+def _reading_notes(
+    rule: AnswerRule, replies: pa.Array, found: pa.Array, given: np.ndarray
+) -> list[str]:
+    """Says which rule was used, unless it left every reply as it was."""
+    is_unread = np.asarray(found.is_null())
+    is_same = pc.equal(pc.utf8_trim_whitespace(replies), pc.utf8_trim_whitespace(found))
+    if pc.all(is_same.fill_null(False), min_count=0).as_py():
+        return []
+    kind, _, argument = rule.extract.partition(":")
+    what = " or ".join(_FORM_WORDS.get(form, "") for form in kind.split("+"))
+    if argument:
+        what = f"{'the field' if kind == 'json' else 'the last match of'} {quoted(argument)}"
+    notes = [f"The answer in each reply is read as {what}; --extract chooses another rule."]
+    if unread := given[is_unread].sum():
+        example = quoted(replies[int(np.argmax(given * is_unread))].as_py())
+        notes.append(
+            f"No vote comes from {counted(unread, 'row')} whose reply names no answer or hedges, "
+            f"such as {example}."
+        )
+    return notes
 
 
-def _slips(
-    form: np.ndarray, answer: np.ndarray, label: np.ndarray, item: np.ndarray | None
-) -> np.ndarray:
-    """Returns whether each text is a rare spelling of a label that agents do not bear out."""
-    items = _count(label, len(form))
-    alike = np.bincount(form, items)[form]
-    truth = label.repeat(len(answer) // len(label)) if item is None else label[item]
-    form_of = np.append(form, [BLANK]).astype(np.int32)
-    right = (truth != BLANK) & (look_up(form_of, answer) == look_up(form_of, truth))
-    same = _count(truth[right & (answer == truth)], len(form))
-    other = _count(truth[right], len(form)) - same
-    is_rare = (items <= _SLIP_SHARE * alike) & (same <= other)
-    is_lone = (items == 1) & (same < np.maximum(other, 1))
-    return (items < alike) & (is_rare | is_lone)
-
-
-def _contradicted_scores(
-    form: np.ndarray,
-    answer: np.ndarray,
-    label: np.ndarray,
-    score: np.ndarray,
-    texts: pa.Array,
-) -> str | None:
-    """Looks for an item on which one spelling of an answer is right and another wrong."""
-    has_twin = np.append(np.bincount(form)[form] > 1, False)
-    cells, labelled = (
-        np.flatnonzero(has_twin[answer] & ~np.isnan(score)),
-        np.flatnonzero(has_twin[label]),
-    )
-    item = cells // (len(answer) // len(label))
-    given = pd.Series(score[cells]).groupby([item, answer[cells]]).mean()
-    if given.empty:
-        return None
-    right = pd.Series(1.0, index=pd.MultiIndex.from_arrays([labelled, label[labelled]]))
-    means = pd.concat([given, right[~right.index.isin(given.index)]])
-    spelling = means.index.get_level_values(1)
-    twins = means.groupby([means.index.get_level_values(0), form[spelling]])
-    spread = twins.max() - twins.min()
-    if spread.max() <= 0.5:
-        return None
-    spelled = twins.get_group(spread.idxmax()).index.get_level_values(1)
-    return f"the scores tell {listed(texts.take(np.sort(spelled)).to_pylist())} apart"
+def _without_placeholders(
+    label: np.ndarray, vocabulary: tuple[str, ...], num_classes: int, votes: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
+    """Blanks labels such as -1 that mark unknown items, and names others that agents never give."""
+    items = _count(label, len(vocabulary))
+    is_stray = (votes <= np.maximum(items > 2, 0.02 * items)) & (items > 0) & votes.any()
+    is_stray[:num_classes] = False
+    if not num_classes:
+        is_stray &= items >= max(3, _STRAY_SHARE * len(label))
+    # If agents give 0 and 1 where labels are -1 and 1, then -1 is a class under another name.
+    is_recoded = num_classes == 2 and np.count_nonzero(items[:2]) == 1
+    strays = np.flatnonzero(is_stray).tolist()
+    unknown = [
+        code for code in strays if normal_form(vocabulary[code]) in _PLACEHOLDERS and not is_recoded
+    ]
+    wrong = [code for code in strays if code not in unknown and items[code] > 1]
+    outcomes = ((unknown, "count as unlabelled"), (wrong, "count as wrong; blank it if unknown"))
+    notes = [
+        f"Agents do not give the label {listed([vocabulary[code] for code in codes], 3)}, so the "
+        f"items that have it ({items[codes].sum():,}) {outcome}."
+        for codes, outcome in outcomes
+        if codes
+    ]
+    return np.where(np.isin(label, unknown), BLANK, label), notes
 
 
 def _classes(
     answers: Coded, form: np.ndarray, votes: np.ndarray, num_items: int, item: np.ndarray | None
 ) -> np.ndarray:
     """Returns the forms that are classes, or none for free-form answers. Labels play no part."""
+    if not votes.any():
+        return np.zeros(0, int)
     common = np.argsort(-votes, kind="stable")[:MAX_CLASSES]
     needed_votes, needed_items = (
         _CLASS_VOTE_SHARE * votes.sum(),
@@ -200,12 +193,12 @@ def _classes(
     if not recurs.all():
         bit = np.zeros(len(votes), np.uint32)
         bit[common] = 1 << np.arange(len(common))
-        bits = look_up(np.append(bit[form], np.uint32(0)), answers.codes)
+        bits = look_up(np.append(np.append(bit, np.uint32(0))[form], np.uint32(0)), answers.codes)
         if item is None:
             given = np.bitwise_or.reduce(bits.reshape(num_items, -1), axis=1)
         else:
             given = np.zeros(num_items, np.uint32)
             np.bitwise_or.at(given, item, bits)
-        recurs = np.array([np.count_nonzero(given & each) for each in bit[common]]) >= needed_items
+        recurs = np.array([np.count_nonzero(given & mask) for mask in bit[common]]) >= needed_items
     classes = common[recurs]
     return classes if len(classes) > 1 and votes[classes].sum() >= needed_votes else common[:0]

@@ -9,10 +9,12 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
+from jaxdeleg.tables.answers.rule import AnswerRule
 from jaxdeleg.tables.features import ARRAY, GROUP, TEXT, Feature, vectors
 
 NO_ANSWER = -1
 """The code of an empty answer, of a cell without a row, and of an unknown label."""
+_VERBATIM = AnswerRule()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -39,7 +41,7 @@ class AnswerTable:
         features: What policies may know of the item before they ask. None unless asked for.
         inputs: What the features are made of, the group first.
         priced: False if no costs were given, in which case each call costs 1.
-        loose: Whether answers were matched in their normal form instead of verbatim.
+        rule: How the answer was found in each reply, and which answers match.
         name: What to call the table in messages.
         notes: What was skipped, assumed or looked wrong while reading, a sentence each.
     """
@@ -62,7 +64,7 @@ class AnswerTable:
     features: Float[np.ndarray, "item feature"] | None = None
     inputs: tuple[Feature, ...] = ()
     priced: bool = True
-    loose: bool = False
+    rule: AnswerRule = _VERBATIM
     name: str = "table"
     notes: tuple[str, ...] = ()
 

@@ -9,6 +9,7 @@ import pytest
 from jaxdeleg.policies import CascadePolicy
 from jaxdeleg.sweeps.choice import Candidate, Choice
 from jaxdeleg.sweeps.trial import Trial
+from jaxdeleg.tables.answers.rule import AnswerRule
 from jaxdeleg.tables.arrays import Schema
 from jaxdeleg.tables.generator import synthetic
 
@@ -18,7 +19,7 @@ def table():
     drawn = synthetic([0.6, 0.8, 0.9], [1, 3, 10], items=50, classes=3, confidence=True)
     confidence = np.broadcast_to(np.float32([[0.5], [0.95], [0.9]]), drawn.cost.shape)
     names = {"agents": ("small", "medium", "large"), "vocabulary": ("B", "4", "None")}
-    return replace(drawn, **names, confidence=confidence, loose=True)
+    return replace(drawn, **names, confidence=confidence, rule=AnswerRule("letter", "normal"))
 
 
 @pytest.fixture(scope="session")

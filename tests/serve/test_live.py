@@ -11,6 +11,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.judges import SoloJudge
 from jaxdeleg.policies import Panel
 from jaxdeleg.serve import LivePolicy, Reply
+from jaxdeleg.tables.answers.rule import AnswerRule
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +44,9 @@ def test_an_empty_or_unknown_answer_is_paid_for_and_casts_no_vote(policy, reply)
 
 
 def test_a_verbatim_table_stays_verbatim(live, table):
-    decision = live(replace(table, loose=False)).decide({"small": ("b", 1), "medium": ("B", 1)}.get)
+    decision = live(replace(table, rule=AnswerRule())).decide(
+        {"small": ("b", 1), "medium": ("B", 1)}.get
+    )
     assert [call.vote for call in decision.calls] == [None, "B"]
 
 

@@ -53,48 +53,13 @@ def test_the_loader_and_the_scalar_function_agree_and_a_normal_form_is_its_own()
 def test_answers_match_loosely_and_keep_the_spelling_of_the_label():
     answers, labels = [["b ", "b", "C"], ["4.0", "4", "b"]], ["B", "4"]
     table = table_of(answers, labels)
-    assert table.loose
     assert table.vocabulary == ("4", "B", "C")
     assert table.score[..., 0].tolist() == [[1, 1, 0], [1, 1, 0]]
     assert table_of(answers, labels, verbatim=True).score[..., 0].tolist() == [[0, 0, 0], [0, 1, 0]]
 
 
-@pytest.mark.parametrize("one, other", [("Co", "CO"), ("a", "a "), ("1.10", "1.1")])
-def test_matching_is_verbatim_where_two_labels_would_merge(one, other):
-    table = table_of([[one, other], [one, other]], [one, other])
-    assert not table.loose
-    assert table.score[..., 0].tolist() == [[1, 0], [0, 1]]
-    assert "verbatim" in table.notes[0]
-
-
-@pytest.mark.parametrize("items", [2, 40])
-def test_one_label_in_another_case_is_a_slip(items):
-    table = table_of([["B", "B", "b."]] * items, ["b", *["B"] * (items - 1)])
-    assert table.loose and table.score.all()
-    assert "labels 'b' is ignored" in table.notes[0]
-
-
-def test_a_rare_spelling_that_the_agents_bear_out_is_no_slip():
-    table = table_of([["Co", "Co", "CO"], *[["CO"] * 3] * 39], ["Co", *["CO"] * 39])
-    assert not table.loose
-    assert table.score[0].ravel().tolist() == [1, 1, 0]
-
-
 def test_a_stray_space_after_a_label_is_no_distinction():
     assert table_of([["B"], ["b"]], ["B ", "B"]).score.all()
-
-
-@pytest.mark.parametrize("label", ["A", None])
-def test_matching_is_verbatim_where_scores_tell_spellings_apart(label):
-    strict = table_of([["A", "a"]], [label], [[1, 0]])
-    assert (strict.loose, strict.answer.ravel().tolist()) == (False, [0, 1])
-    lenient = table_of([["A", "a"]], [label], [[1, 1]])
-    assert (lenient.loose, lenient.answer.ravel().tolist()) == (True, [0, 0])
-
-
-def test_a_wrong_answer_that_only_looks_like_the_label_keeps_its_own_code():
-    table = table_of([["a"]], ["A"], [[0]])
-    assert table.answer.item() != table.label.item()
 
 
 def test_classes_are_the_answers_that_recur_and_labels_have_no_say():
@@ -102,7 +67,7 @@ def test_classes_are_the_answers_that_recur_and_labels_have_no_say():
     answers = rng.choice(["no", "yes", "maybe"], (300, 3)).tolist()
     answers[0] = ["I cannot say"] * 3
     tables = [table_of(answers, labels) for labels in (["yes"] * 300, ["absent", "no"] * 150)]
-    assert tables[1].vocabulary == ("maybe", "no", "yes", "I cannot say", "absent")
+    assert tables[1].vocabulary == ("maybe", "no", "yes", "absent")
     assert tables[0].classes == tables[1].classes == ("maybe", "no", "yes")
     np.testing.assert_array_equal(tables[0].answer, tables[1].answer)
 

@@ -8,12 +8,14 @@ import numpy as np
 from jaxdeleg.errors import InputError
 from jaxdeleg.limits import AGENTS, CELLS, VOTERS, check_limit
 from jaxdeleg.messages import counted, listed, quoted
+from jaxdeleg.tables.answers.forms import choose_rule, spelling_notes
+from jaxdeleg.tables.answers.spelling import folded
 from jaxdeleg.tables.codes import BLANK, Coded, look_up
 from jaxdeleg.tables.features import GROUP, TEXT
 from jaxdeleg.tables.ingest.item_facts import Items, families
 from jaxdeleg.tables.ingest.prices import Prices, row_costs, select
 from jaxdeleg.tables.ingest.sheet import Sheet
-from jaxdeleg.tables.matching import folded, match
+from jaxdeleg.tables.matching import match
 from jaxdeleg.tables.table import NO_ANSWER, AnswerTable
 from jaxdeleg.tables.votes import Votes
 
@@ -26,7 +28,9 @@ def build(
     item_tables: Sequence[Sheet] = (),
     own_prices: Sequence[Prices] = (),
     given_prices: Prices | None = None,
+    extract: str = "auto",
     verbatim: bool = False,
+    score_range: tuple[float, float] | None = None,
     ignore_costs: bool = False,
     features: Sequence[str] = (),
     encoder: str | None = None,
@@ -39,7 +43,9 @@ def build(
         item_tables: Further labels, groups and texts.
         own_prices: The tables of agents that came with the rows.
         given_prices: The user's table of agents, which selects them and may price them.
+        extract: How to find the answer in a reply; see `load`.
         verbatim: Whether answers match only if they are equal to the letter.
+        score_range: The worst and the best score, if not 0 and 1.
         ignore_costs: Whether each call costs 1 whatever the prices.
         features: "text", "group", and names that have a column `feature NAME`.
         encoder: The sentence encoder for the text.
@@ -59,10 +65,10 @@ def build(
     def packed(values: np.ndarray | None) -> np.ndarray | None:
         return None if values is None else spread(values, np.nan).reshape(available.shape)
 
-    answers = rows.coded("answer", trim=False)
-    answers = Coded(spread(answers.codes, BLANK, np.int32), answers.texts)
-    own_score = packed(_share(rows, "score"))
-    matched = match(answers, labels, None if own_score is None else own_score.ravel(), verbatim)
+    replies, grades = rows.coded("answer", trim=False), _share(rows, "score", score_range)
+    rule = choose_rule(replies, item.codes, labels, grades, extract, verbatim)
+    replies = Coded(spread(replies.codes, BLANK, np.int32), replies.texts)
+    own_score, matched = packed(grades), match(replies, labels, rule)
     answer = matched.answer.reshape(available.shape)
     score, scored, score_notes = _scores(answer, matched.label, own_score, available)
     paid = None if ignore_costs else row_costs(rows, agent, agents, own_prices, given_prices)
@@ -70,6 +76,7 @@ def build(
     latency = _unless_blank(rows.amounts("latency")) if "latency" in rows else None
 
     notes = [*rows.notes, *notes, *items.notes, *matched.notes, *score_notes]
+    notes += spelling_notes(rule, verbatim)
     return AnswerTable(
         items=item.texts.to_numpy(zero_copy_only=False),
         agents=agents,
@@ -87,17 +94,22 @@ def build(
         group=group.strings() if len(group.texts) else None,
         text=text.strings() if len(text.texts) else None,
         priced=paid is not None,
-        loose=matched.loose,
+        rule=rule,
         name=rows.name,
         notes=tuple(dict.fromkeys(notes)),
     ).with_features(
-        *(each if each in (GROUP, TEXT) else {each: items.feature(each)} for each in features),
+        *(name if name in (GROUP, TEXT) else {name: items.feature(name)} for name in features),
         encoder=encoder,
     )
 
 
 def build_votes(
-    rows: Sheet, item_tables: Sequence[Sheet], chosen: Prices | None, verbatim: bool, labels: bool
+    rows: Sheet,
+    item_tables: Sequence[Sheet],
+    chosen: Prices | None,
+    extract: str,
+    verbatim: bool,
+    labels: bool,
 ) -> Votes:
     """Checks the rows as `build` does, but leaves them rows. Scores play no part.
 
@@ -115,7 +127,9 @@ def build_votes(
     label = (
         items.fact("label") if labels else Coded(np.full(len(item.texts), BLANK), item.texts[:0])
     )
-    matched = match(rows.coded("answer", trim=False), label, None, verbatim, item.codes)
+    replies = rows.coded("answer", trim=False)
+    rule = choose_rule(replies, item.codes, label, None, extract, verbatim)
+    matched = match(replies, label, rule, item.codes)
     return Votes(
         item=item.codes,
         agent=agent,
@@ -126,7 +140,11 @@ def build_votes(
         vocabulary=matched.vocabulary,
         num_classes=matched.num_classes,
         name=rows.name,
-        notes=tuple(dict.fromkeys([*rows.notes, *notes, *items.notes, *matched.notes])),
+        notes=tuple(
+            dict.fromkeys(
+                [*rows.notes, *notes, *items.notes, *matched.notes, *spelling_notes(rule, verbatim)]
+            )
+        ),
     )
 
 
@@ -152,7 +170,7 @@ def _agents(rows: Sheet, limit: str) -> tuple[Coded, list[str]]:
         answered = [np.unique(item[coded.codes == code]) for code in codes]
         is_one = len(np.unique(np.concatenate(answered))) == sum(map(len, answered))
         if is_one:
-            target[codes] = codes[int(np.argmax([len(each) for each in answered]))]
+            target[codes] = codes[int(np.argmax([len(items) for items in answered]))]
         names = listed(coded.texts.take(codes))
         notes.append(f"{names} are {'one agent' if is_one else 'different agents'}.")
     kept, position = np.unique(target, return_inverse=True)
@@ -178,7 +196,7 @@ def _selected(
     if not prices.rates:
         notes.append("The list of agents has no price column, so it only selects.")
     keep = agent != BLANK
-    return rows.where(keep), agent[keep], tuple(names[each] for each in chosen), notes
+    return rows.where(keep), agent[keep], tuple(names[position] for position in chosen), notes
 
 
 def _cells(
@@ -240,12 +258,18 @@ def _unless_blank(values: np.ndarray) -> np.ndarray | None:
     return None if np.isnan(values).all() else values
 
 
-def _share(rows: Sheet, column: str) -> np.ndarray | None:
+def _share(rows: Sheet, column: str, scale: tuple[float, float] | None = None) -> np.ndarray | None:
+    """Returns a column on the scale from 0 to 1, given its worst and best value if they differ."""
     values = _unless_blank(rows.numbers(column)) if column in rows else None
     if values is None:
         return None
+    worst, best = scale or (0, 1)
+    values = (values - worst) / (best - worst) if scale else values
     if (wrong := (values < -_ROUNDING) | (values > 1 + _ROUNDING)).any():
-        cause = f"is outside 0 to 1; rescale the column, or leave it out with --columns {column}="
+        remedy = "give its scale with --score-range" if column == "score" else "rescale the column"
+        cause = (
+            f"is outside {worst:g} to {best:g}; {remedy}, or leave it out with --columns {column}="
+        )
         rows.refuse(wrong, cause, column)
     return values.clip(0, 1)
 

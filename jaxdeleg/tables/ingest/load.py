@@ -31,6 +31,8 @@ def load(
     blank: str = "empty",
     filter: str | None = None,
     metric: str | None = None,
+    score_range: tuple[float, float] | None = None,
+    extract: str = "auto",
     verbatim: bool = False,
     ignore_costs: bool = False,
     features: str | Sequence[str] = (),
@@ -51,7 +53,12 @@ def load(
         blank: What a blank answer means: "empty" (asked and paid, but no vote) or "unasked".
         filter: Which filter of lm-evaluation-harness to read, if its filters disagree.
         metric: Which metric or scorer of a log gives the score, instead of the first.
-        verbatim: Whether answers match only if they are equal to the letter.
+        score_range: The worst and the best score, such as `(1, 10)`, if they are not 0 and 1.
+        extract: How to find the answer in a reply. "auto" goes by the form that the table's answers
+            take. The others are "none", "choice", "number", "math", "json:FIELD" and
+            "regex:PATTERN".
+        verbatim: Whether answers match only if they are equal to the letter. Replies are then
+            taken whole, unless `extract` names a rule.
         ignore_costs: Whether each call costs 1, whatever prices there are.
         features: What policies may know of an item before they ask: "text", "group", and the
             names of columns of numbers or categories. For an array, use `with_features`.
@@ -68,6 +75,8 @@ def load(
         blank=blank,
         filter=filter,
         metric=metric,
+        extract=extract,
+        score_range=score_range,
         features=tuple(each for each in wanted if each not in (GROUP, TEXT)),
     )
     given_prices = None if agents is None else read_agents(agents, options)
@@ -77,7 +86,9 @@ def load(
         item_tables=item_tables,
         own_prices=own_prices,
         given_prices=given_prices,
+        extract=extract,
         verbatim=verbatim,
+        score_range=options.score_range,
         ignore_costs=ignore_costs,
         features=wanted,
         encoder=encoder,
@@ -101,7 +112,7 @@ def load_votes(
     options = Options(**{name: value for name, value in reading.items() if value is not None})
     chosen = None if agents is None else read_agents(agents, options)
     rows, item_tables, _ = _read(source, options)
-    return build_votes(rows, item_tables, chosen, verbatim, use_labels)
+    return build_votes(rows, item_tables, chosen, options.extract, verbatim, use_labels)
 
 
 def _read(

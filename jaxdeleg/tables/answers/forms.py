@@ -1,0 +1,216 @@
+"""Choosing the rule for a table from the forms that its answers take.
+
+Each item has one voice, and a choice needs several items, so no odd row can make it. Replies are
+heard first. A label only says what form an answer takes where the replies to its item are prose.
+"""
+
+import re
+from collections import Counter, defaultdict
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdeleg.errors import InputError
+from jaxdeleg.messages import listed, quoted
+from jaxdeleg.tables.answers.extraction import LETTER, NAME, NUMBER, TEXT, Extractor, is_name
+from jaxdeleg.tables.answers.replies import conclusion, declines, marked
+from jaxdeleg.tables.answers.rule import AnswerRule
+from jaxdeleg.tables.answers.spelling import is_program_output, normal_form, unwrapped
+from jaxdeleg.tables.codes import BLANK, Coded
+
+KINDS = ("auto", "none", "choice", "number", "math", "json:FIELD", "regex:PATTERN")
+
+_ITEMS, _REPLIES = 2000, 20_000  # The rule is chosen from about so many, spread over the table.
+_LONGEST = 80  # A longer text is prose.
+_MOST_NAMES = 256
+_FORM_SHARE = 0.03  # A form is looked for if this share of the items has it.
+_AMONG_TEXTS_SHARE = 0.2  # Among texts, letters and numbers need this share.
+_EXACT_SHARE = 0.15  # Spelling counts if this share of the items shows that it does.
+_NAMED_SHARE = 0.9  # Answers are names of classes if this share of them recurs.
+_PROSE = "prose"
+_LETTER = re.compile(r"(?:Option )?\(?([A-Za-z])(?:[)]|$|(?<=[A-J])[.:] (?![A-Z]\.))")
+_NUMBER = re.compile(r"-?\d[\d./]*%?")
+
+
+class _Item(NamedTuple):
+    """The replies to an item, their scores (NaN where there is none), and its label."""
+
+    replies: list[str]
+    scores: list[float]
+    label: str | None
+
+
+def check_extract(extract: str) -> None:
+    """Raises `InputError` unless this is one of `KINDS`, and can be used."""
+    kind, _, argument = str(extract).partition(":")
+    if kind in ("json", "regex") and argument:
+        AnswerRule(extract)
+    elif not isinstance(extract, str) or extract not in KINDS:
+        raise InputError(f"--extract: {quoted(extract)} is not one of {listed(KINDS)}")
+
+
+def choose_rule(
+    replies: Coded,
+    item: np.ndarray,
+    labels: Coded,
+    score: np.ndarray | None,
+    extract: str,
+    verbatim: bool,
+) -> AnswerRule:
+    """Returns the rule for a table.
+
+    Args:
+        replies: The reply in each row.
+        item: Each row's item.
+        labels: The label of each item.
+        score: The table's own score in each row, NaN where it has none.
+        extract: One of `KINDS`.
+        verbatim: Whether answers match only if equal to the letter. "auto" then takes them whole.
+    """
+    if verbatim and extract in ("auto", "none"):
+        return AnswerRule()
+    if extract in ("number", "math"):
+        found, match = (NUMBER, "value") if extract == "number" else (f"{NUMBER}+{TEXT}", "math")
+        return AnswerRule(found, "verbatim" if verbatim else match)
+    items = _sample(replies, item, labels, score)
+    if extract == "choice":
+        names = _names(items, [answer for answer in map(_usual, items) if len(answer) > 1])
+        names = names or _names(items, list(map(_usual, items)), digits_only=True)
+        forms = f"{LETTER}+{NAME}" if names else LETTER
+        return AnswerRule(forms, "verbatim" if verbatim else "normal", names)
+    find = AnswerRule("marked" if extract == "auto" else extract).answer
+    answers = [it._replace(replies=[find(reply) or "" for reply in it.replies]) for it in items]
+    if verbatim or _spelling_counts(answers):
+        is_prose = sum(it.replies != read.replies for it, read in zip(items, answers, strict=True))
+        rule = "marked" if _is_share(is_prose, items, _FORM_SHARE) else "none"
+        return AnswerRule(rule if extract == "auto" else extract)
+    return _by_forms(items) if extract == "auto" else AnswerRule(extract, "normal")
+
+
+def spelling_notes(rule: AnswerRule, verbatim: bool) -> list[str]:
+    """Says that answers are matched verbatim, if the user did not ask for that."""
+    note = "Answers are matched verbatim, as many items show that letter case and spacing count."
+    return [note] if rule.match == "verbatim" and not verbatim else []
+
+
+def _sample(
+    replies: Coded, item: np.ndarray, labels: Coded, score: np.ndarray | None
+) -> list[_Item]:
+    """Returns items from all over the table, whatever the order of its rows."""
+    num_items = len(labels.codes)
+    size = min(num_items, _ITEMS, max(100, _REPLIES * num_items // len(item)))
+    chosen = np.zeros(num_items, bool)
+    chosen[np.random.default_rng(0).choice(num_items, size, replace=False)] = True
+    rows = np.flatnonzero(chosen[item])
+    rows = rows[replies.codes[rows] != BLANK]
+    rows = rows[np.lexsort((replies.codes[rows], item[rows]))]
+    scores = np.full(len(rows), np.nan) if score is None else score[rows]
+    items: dict[int, _Item] = {}
+    texts = replies.texts.take(replies.codes[rows]).to_pylist()
+    for position, text, value in zip(item[rows].tolist(), texts, scores.tolist(), strict=True):
+        if position not in items:
+            code = labels.codes[position]
+            items[position] = _Item([], [], None if code == BLANK else labels.texts[code].as_py())
+        items[position].replies.append(text)
+        items[position].scores.append(value)
+    return list(items.values())
+
+
+def _is_share(count: int, items: list[_Item], share: float) -> bool:
+    """Returns whether so many items are that share of all, and more than an odd one."""
+    return count > 0 and count >= max(share * len(items), min(2, len(items)))
+
+
+def _by_forms(items: list[_Item]) -> AnswerRule:
+    form_of = cache(_form)
+    forms = []
+    for replies, _, label in items:
+        counts = Counter(map(form_of, replies))
+        form = max((LETTER, NUMBER), key=counts.__getitem__)
+        if 3 * counts[form] < len(replies) or counts[form] < counts[TEXT]:
+            form = form_of(label) if label else TEXT if counts[TEXT] >= counts[_PROSE] else _PROSE
+        forms.append(form)
+    counts = Counter(forms)
+    if not items or 2 * counts[_PROSE] > len(items):
+        return AnswerRule("none", "normal")
+    worded = [it for it, form in zip(items, forms, strict=True) if form == TEXT]
+    names = _names(worded, list(map(_usual, worded)))
+    counts[NAME], counts[TEXT] = (counts[TEXT], 0) if names else (0, counts[TEXT])
+    counts[TEXT] += counts.pop(_PROSE, 0)
+    has_texts = _is_share(counts[TEXT], items, _FORM_SHARE)
+    share = _AMONG_TEXTS_SHARE if has_texts else _FORM_SHARE
+    found = [form for form in (LETTER, NAME, NUMBER) if _is_share(counts[form], items, share)]
+    found += [TEXT] if has_texts or not found else []
+    return AnswerRule("+".join(found), "normal", names if NAME in found else ())
+
+
+_STATED = Extractor([NUMBER, TEXT])
+
+
+def _short(reply: str) -> str | None:
+    """Returns the answer that a reply marks or consists of, or None for other prose."""
+    text = conclusion(reply).strip()
+    is_short = len(text) <= _LONGEST and "\n" not in text
+    answer = _STATED(text) if is_short or any(marked(text)) else None
+    return answer if answer and len(answer) <= _LONGEST else None
+
+
+def _form(reply: str) -> str:
+    answer = _short(reply)
+    if answer is None:
+        return _PROSE
+    if _LETTER.match(answer):
+        return LETTER
+    return NUMBER if _NUMBER.fullmatch(normal_form(answer)) else TEXT
+
+
+def _usual(item: _Item) -> str:
+    """Returns an item's label, or else the answer that most of its replies give."""
+    return _short(item.label or Counter(item.replies).most_common(1)[0][0]) or unwrapped(
+        item.label or ""
+    )
+
+
+def _names(items: list[_Item], answers: list[str], digits_only: bool = False) -> tuple[str, ...]:
+    """Returns the names of the classes, or none if the items' `answers` do not recur."""
+    answers = [answer for answer in answers if answer and (answer.isdigit() or not digits_only)]
+    counts = Counter(map(normal_form, answers))
+    recurring = sum(count for count in counts.values() if count > 1)
+    if not 0 < len(counts) <= _MOST_NAMES or recurring < _NAMED_SHARE * len(answers):
+        return ()
+    given = Counter(reply for item in items for reply in set(item.replies))
+    usual = [unwrapped(reply) for reply, count in given.most_common(_MOST_NAMES) if count > 1]
+    labels = {item.label for item in items}
+    if not any(labels):  # A sentence that recurs is no name if it holds one.
+        parts = Extractor([NAME], [name for name in usual if is_name(name)])
+        answers = [answer for answer in answers if parts(answer) in (None, answer)]
+    names = [name for name in answers if name in labels or not declines(name)]
+    names += [name for name in usual if is_name(name) and len(name) > 1]
+    return tuple(sorted({normal_form(name): name for name in sorted(names)}.values()))
+
+
+def _spelling_counts(items: list[_Item]) -> bool:
+    """Returns whether many items show that spellings with one normal form are different answers.
+
+    They do if their answers are a program's output, if their scores tell such spellings apart, or
+    if their labels differ only in spelling and the agents follow each.
+    """
+    key, is_output = cache(normal_form), cache(lambda text: is_program_output(unwrapped(text)))
+    followed: dict[str, Counter[str]] = defaultdict(Counter)
+    shown = 0
+    for replies, scores, label in items:
+        graded = defaultdict(list)
+        for reply, score in zip(replies, scores, strict=True):
+            if score == score:
+                graded[reply].append(score)
+        means = {reply: sum(values) / len(values) for reply, values in graded.items()}
+        right = {key(reply) for reply, mean in means.items() if mean > 0.75}
+        is_told_apart = any(key(reply) in right for reply, mean in means.items() if mean < 0.25)
+        shown += is_told_apart or 2 * sum(map(is_output, replies)) >= len(replies)
+        if label:
+            alike = [reply == label for reply in replies if key(reply) == key(label)]
+            followed[key(label)][label] += 1 if 2 * sum(alike) > len(alike) else -bool(alike)
+    for spellings in followed.values():
+        shown += 2 * sum(sorted(count for count in spellings.values() if count > 1)[:-1])
+    return _is_share(shown, items, _EXACT_SHARE)
