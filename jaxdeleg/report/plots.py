@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxdeleg.formatting import amount
-from jaxdeleg.report.style import COLOURS, GREY, INK, MARKERS, short, styled
+from jaxdeleg.report.style import COLOURS, GREY, INK, MARKERS, short, styled, width
 from jaxdeleg.sweeps import Savings, SweepResult
 from jaxdeleg.tables import AnswerTable
 
@@ -112,14 +112,15 @@ def _name_agents(axes: Axes, agents: pd.DataFrame, summary: pd.DataFrame) -> Non
     taken = [(x - 0.004, x + 0.004, y) for x, y in markers]
     for name, (x, y) in zip(agents.index[:MAX_LABELS], places, strict=False):
         text = short(name)
-        width = 0.0105 * len(text)
-        for left, align in ((x + 0.015, "left"), (x - 0.015 - width, "right")):
-            if 0 < left < 1 - width and not any(
-                abs(y - level) < 0.028 and start - width < left < end for start, end, level in taken
+        length = 0.0105 * width(text)
+        for left, align in ((x + 0.015, "left"), (x - 0.015 - length, "right")):
+            if 0 < left < 1 - length and not any(
+                abs(y - level) < 0.028 and start - length < left < end
+                for start, end, level in taken
             ):
-                taken.append((left, left + width, y))
+                taken.append((left, left + length, y))
                 style = {"size": 8, "color": "#5b6675", "va": "center", "ha": align}
-                anchor = left + width * (align == "right")
+                anchor = left + length * (align == "right")
                 axes.text(anchor, y, text, style, transform=axes.transAxes)
                 break
 

@@ -1,12 +1,15 @@
 """The look of every figure. None uses pyplot, so no global state or window is touched."""
 
 import io
-import warnings
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Literal
 
 import matplotlib
+from anyascii import anyascii
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 INK, GREY = "#1c2430", "#8a93a0"
@@ -31,13 +34,20 @@ STYLE = {
     "legend.frameon": False,
     "svg.hashsalt": "jaxdeleg",
 }
+FONTS = (
+    "DejaVu Sans",
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC", "WenQuanYi Zen Hei"),
+    *("PingFang SC", "Hiragino Sans GB", "Apple SD Gothic Neo", "Arial Unicode MS"),
+    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic"),
+)
+"""Matplotlib's own font, then those for Chinese, Japanese and Korean on Linux, macOS, Windows."""
 
 
 @contextmanager
 def styled() -> Iterator[None]:
     """Sets the look of what is drawn inside it, and keeps names from being read as formulas."""
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    settings = STYLE | {"font.family": [*_installed_fonts()]}
+    with matplotlib.rc_context(settings):  # type: ignore[arg-type]
         yield
 
 
@@ -50,6 +60,34 @@ def image(figure: Figure, format: Literal["png", "svg"]) -> bytes:
 
 
 def short(name: object, most: int = 28) -> str:
-    """Returns a name as one printable line that fits a legend."""
-    text = "".join(each if each.isprintable() else " " for each in str(name))
-    return text if len(text) <= most else text[: most - 1] + "…"
+    """Returns a name as one line that fits a legend, in Latin letters where no font can draw it."""
+    text = "".join(map(_drawable, unicodedata.normalize("NFC", str(name))))
+    if width(text) <= most:
+        return text
+    text = text[:most]
+    while width(text) >= most:
+        text = text[:-1]
+    return text + "…"
+
+
+def width(text: str) -> int:
+    """Returns how many Latin letters a text is as wide as. A Chinese character counts as two."""
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+
+
+def _drawable(character: str) -> str:
+    if not character.isprintable():
+        return " "
+    if any(ord(character) in characters for characters in _installed_fonts().values()):
+        return character
+    return anyascii(character)
+
+
+@cache
+def _installed_fonts() -> dict[str, frozenset[int]]:
+    """Returns the characters of each of `FONTS` that this machine has."""
+    installed = font_manager.fontManager.get_font_names()
+    paths = {name: font_manager.findfont(name) for name in FONTS if name in installed}
+    return {
+        name: frozenset(font_manager.get_font(path).get_charmap()) for name, path in paths.items()
+    }
