@@ -40,6 +40,8 @@ def paper_table(summary: pd.DataFrame, format: Literal["latex", "markdown"] = "l
             "paper_table takes rows of result.summary() or load_results(DIR, 'summary')"
         )
     latex = format == "latex"
+    # A score is at most 1 and no cost is negative, but a saved summary may reach further.
+    summary = summary.assign(utility_high=summary.utility_high.clip(upper=1))
 
     def text(value: object) -> str:
         line = "".join(each if each.isprintable() else " " for each in str(value))

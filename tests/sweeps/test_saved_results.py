@@ -90,3 +90,8 @@ def test_the_markdown_table_renders_names_as_text():
     page = MarkdownIt().enable("table").render(table)
     assert ">&lt;b&gt;|*a* [x](y) `c` \\ &amp;amp;</td>" in page
     assert page.count("</td>") == 12 and ">+0.000 [-0.020, +0.020]</td>" in page
+
+
+def test_a_paper_table_bounds_utility_by_one():
+    table = jd.paper_table(summary_of("a").assign(utility=0.98, utility_high=1.025), "markdown")
+    assert "0.980 [0.600, 1.000]" in table
