@@ -10,6 +10,7 @@ import typer
 from jaxdeleg.cli import aggregate, bench, contract, inspect, policies, run, solve
 from jaxdeleg.cli.terminal import plain
 from jaxdeleg.errors import InputError
+from jaxdeleg.storage.paths import explained
 
 app = typer.Typer(
     help="Learn whom to ask, when to stop and what to pay from cached answers.",
@@ -36,5 +37,6 @@ def main() -> None:
     try:
         app()
     except (InputError, OSError, MemoryError) as error:
-        print(f"jaxdeleg: {plain(error) or 'out of memory'}", file=sys.stderr)
+        message = explained(error) if isinstance(error, OSError) else error
+        print(f"jaxdeleg: {plain(message) or 'out of memory'}", file=sys.stderr)
         sys.exit(2)

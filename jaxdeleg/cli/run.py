@@ -16,6 +16,7 @@ from jaxdeleg.cli.summary import paragraph, show_summary
 from jaxdeleg.cli.terminal import console, plain
 from jaxdeleg.cli.values import grid_values, number
 from jaxdeleg.errors import InputError
+from jaxdeleg.storage.paths import writing
 
 if TYPE_CHECKING:
     from jaxdeleg.runner.executor import Progress
@@ -115,7 +116,7 @@ def run(
 
         check_goal(table, *goal)
         use_compile_cache()
-        with _progress_bars() as progress:
+        with _progress_bars() as progress, writing(checkpoint):
             result = sweep(
                 table,
                 names,

@@ -1,8 +1,8 @@
-"""The paths that users give: what goes wrong with one is an `InputError` that names it."""
+"""The paths that users give. Whatever goes wrong with one, the error names it."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jaxdeleg.errors import InputError
@@ -24,7 +24,37 @@ def accessing(path: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{error.filename or path}: {error.strerror or error}") from error
+        error.filename = error.filename or str(path)
+        raise InputError(explained(error)) from error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Adds the path to an `OSError` that has none, as that of a full disk does."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+def explained(error: OSError) -> str:
+    """Returns the path and the cause of a system error, without its number."""
+    cause = error.strerror or " ".join(map(str, error.args))
+    return f"{error.filename}: {cause}" if error.filename else cause
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    """Writes a new file, text in UTF-8. If that fails, no part of the file is left."""
+    data = content.encode(errors="replace") if isinstance(content, str) else content
+    file = path.open("xb")
+    try:
+        with writing(path), file:
+            file.write(data)
+    except OSError:
+        with suppress(OSError):
+            path.unlink()
+        raise
 
 
 def claim_folder(folder: object, advice: str = "") -> Path:
