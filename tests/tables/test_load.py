@@ -99,7 +99,7 @@ def test_scores_without_answers_are_kept_as_they_are(write):
 
 
 def test_a_score_wins_over_the_label_which_fills_in_for_a_blank_one(write):
-    table = load(write("item,agent,answer,label,score\n1,a,1/2,0.5,1\n1,b,0.5,0.5,\n1,c,7,0.5,\n"))
+    table = load(write("item,agent,answer,label,score\n1,a,half,0.5,1\n1,b,0.5,0.5,\n1,c,7,0.5,\n"))
     assert table.score.ravel().tolist() == [1, 1, 0]
     assert any("On 1 row the score" in note for note in table.notes)
 
