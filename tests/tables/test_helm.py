@@ -3,6 +3,7 @@ import json
 import pytest
 
 from jaxdeleg.tables import NO_ANSWER, load
+from jaxdeleg.tables.ingest.readers import helm_answers
 
 OPTIONS = {"A": "red", "B": "blue"}
 
@@ -22,11 +23,11 @@ def instance(id, split="test", **more):
 
 @pytest.fixture
 def run(write):
-    def run(model, method="multiple_choice_joint", **files):
+    def run(model, method="multiple_choice_joint", adapter=(), **files):
         files["run_spec"] = {
             "name": f"colours:subject=sky,method={method},model={model}",
             "scenario_spec": {"args": {"subject": "sky"}},
-            "adapter_spec": {"model": f"org/{model}", "method": method},
+            "adapter_spec": {"model": f"org/{model}", "method": method, **dict(adapter)},
         }
         for name, content in files.items():
             path = write(json.dumps(content), f"runs/{model}/{name}.json")
@@ -87,3 +88,69 @@ def test_options_scored_one_by_one_give_one_answer(run, refusal):
 def test_predictions_without_their_instances_are_refused(run, refusal):
     assert "instances.json" in refusal(run("a", display_predictions=[shown("1", "A")]))
     assert "instance '1' is not in" in refusal(run("a", instances=[instance("2")]))
+
+
+def answers_of(table):
+    return [None if code == NO_ANSWER else table.vocabulary[code] for code in table.answer.ravel()]
+
+
+def replying(replies, display=False):
+    questions = [instance(str(number)) for number in range(len(replies))]
+    pairs = list(zip(questions, replies, strict=True))
+    if display:
+        predictions = [shown(question["id"], reply) for question, reply in pairs]
+        return {"instances": questions, "display_predictions": predictions}
+    states = [state(question, reply, output_mapping=OPTIONS) for question, reply in pairs]
+    return {"scenario_state": {"request_states": states}}
+
+
+@pytest.mark.parametrize("display", [False, True])
+def test_a_chain_of_thought_votes_by_the_letter_that_it_states(run, display):
+    replies = ["A is red, so the answer is (B).", "The correct answer is **A**", "I cannot say."]
+    folder = run("a", "multiple_choice_joint_chain_of_thought", **replying(replies, display))
+    assert answers_of(load(folder)) == ["B", "A", None]
+
+
+@pytest.mark.parametrize("display", [False, True])
+def test_the_runs_pattern_finds_the_option(run, display):
+    files = replying(["Not A. Pick: B", "Pick: A!", "Pick: Z", "Both"], display)
+    folder = run("a", adapter={"output_mapping_pattern": "(?<=Pick: )[A-Z]"}, **files)
+    assert answers_of(load(folder)) == ["B", "A", None, None]
+
+
+@pytest.mark.parametrize("pattern, cause", [("(a+)+$", "takes over"), ("(A", "cannot be used")])
+def test_a_pattern_that_is_endless_or_broken_is_refused(run, refusal, monkeypatch, pattern, cause):
+    if cause == "takes over":
+        monkeypatch.setattr(helm_answers, "PATTERN_SECONDS", 0.2)
+    folder = run("a", adapter={"output_mapping_pattern": pattern}, **replying(["a" * 80 + "!"]))
+    assert f"output_mapping_pattern {pattern!r} {cause}" in refusal(folder)
+
+
+def generating(run, reply, label, **scores):
+    question = instance("1", references=[{"output": {"text": label}, "tags": ["correct"]}])
+    files = {"scenario_state": {"request_states": [state(question, reply)]}}
+    return run("a", "generation", per_instance_stats=[stats("1", **scores)], **files)
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        {"exact_match": 0, "quasi_exact_match": 0.75},
+        {"exact_match": 0, "quasi_exact_match": 0, "rouge_l": 0.5, "f1_score": 0.75},
+        {"exact_match": 0, "math_equiv": 0.75},
+        {"wer_score": 0.25, "wip_score": 0.75},
+    ],
+)
+def test_the_main_metric_is_the_score_wherever_it_is_listed(run, scores):
+    assert load(generating(run, "x", "y", **scores)).score.item() == 0.75
+
+
+def test_the_final_number_is_the_answer_where_the_metric_takes_it(run):
+    scores = {"exact_match_indicator": 0, "final_number_exact_match": 1}
+    table = load(generating(run, "3 boxes cost $1,200.", "3 * 400 is 1200.", **scores))
+    assert (table.vocabulary, table.score.item()) == (("1200",), 1)
+
+
+def test_error_rates_and_perplexities_are_refused(run, refusal):
+    assert "lower is better for 'cer_score'" in refusal(generating(run, "x", "y", cer_score=1))
+    assert "only perplexities" in refusal(run("b", "language_modeling", **replying(["x"])))

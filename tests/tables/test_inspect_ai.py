@@ -1,5 +1,7 @@
 import json
+from itertools import product
 
+import pandas as pd
 import pytest
 
 from jaxdeleg import limits
@@ -111,3 +113,124 @@ def test_a_question_is_compared_by_its_text_and_choices_wherever_they_are_kept(l
 
 def test_a_log_without_samples_is_refused(log, refusal):
     assert "holds no records" in refusal(log(None))
+
+
+def tokens(path, side):
+    """Returns the tokens of each answer on one side, by pricing only that side."""
+    prices = {"agent": ["org/a"], "input_price": 0, "output_price": 0} | {f"{side}_price": 1e6}
+    return load(path, agents=pd.DataFrame(prices)).cost.ravel().round(3).tolist()
+
+
+def used(given, output, **more):
+    return {"input_tokens": given, "output_tokens": output, "total_tokens": given + output} | more
+
+
+@pytest.mark.parametrize(
+    "more, inputs, outputs",
+    [
+        ({"input_tokens_cache_read": 60}, 80, 20),
+        ({"input_tokens_cache_read": 60, "total_tokens": 160}, 140, 20),
+        (
+            {"input_tokens_cache_read": 60, "input_tokens_cache_write": 5, "total_tokens": 165},
+            145,
+            20,
+        ),
+        ({"input_tokens_cache_read": 500}, 580, 20),  # Too many to be inside the 80.
+        ({"reasoning_tokens": 15}, 80, 20),
+        ({"reasoning_tokens": 15, "total_tokens": 115}, 80, 35),
+        ({"reasoning_tokens": 300, "input_tokens_cache_read": 60, "total_tokens": 400}, 80, 320),
+        ({"reasoning_tokens": 300, "input_tokens_cache_read": 60, "total_tokens": 460}, 140, 320),
+        ({"total_tokens": 130}, 80, 50),
+    ],
+)
+def test_each_token_is_charged_once(log, more, inputs, outputs):
+    path = log([sample(1, "C", model_usage={"org/a": used(80, 20, **more)})])
+    assert (tokens(path, "input"), tokens(path, "output")) == ([inputs], [outputs])
+
+
+def call(given, **more):
+    return {"event": "model", "model": "org/a", "output": {"usage": used(given, 1)}} | more
+
+
+@pytest.mark.parametrize(
+    "grading",
+    [
+        [
+            {"event": "span_begin", "type": "scorer", "id": "s"},
+            call(900),
+            {"event": "span_end", "id": "s"},
+        ],
+        [
+            {"event": "step", "type": "scorer", "action": "begin"},
+            call(900),
+            {"event": "step", "type": "scorer", "action": "end"},
+        ],
+        [call(900, role="grader")],
+    ],
+)
+def test_a_model_is_not_charged_for_grading_itself(log, grading):
+    events = [call(30), *grading, call(40)]
+    path = log([sample(1, "C", events=events, model_usage={"org/a": used(970, 3)})])
+    assert tokens(path, "input") == [70]
+
+
+def test_without_events_a_model_that_graded_itself_is_charged_its_last_call(log):
+    scores = {"judge": {"value": "C", "metadata": {"grading": []}}}
+    more = {"output": {"usage": used(30, 1)}, "model_usage": {"org/a": used(930, 2)}}
+    assert tokens(log([sample(1, None, scores=scores, **more)]), "input") == [30]
+
+
+def test_the_manifests_of_an_eval_set_are_no_logs(log, write):
+    log([sample(1, "C")])
+    log([sample(1, "C")], "logs/b.json", model="b")
+    write(json.dumps({"log.json": header(), "b.json": header(model="b")}), "logs/logs.json")
+    folder = write('{"eval_set_id": "x", "tasks": []}', "logs/eval-set.json").parent
+    assert load(folder).agents == load(sorted(folder.iterdir())).agents == ("b", "org/a")
+
+
+def test_runs_are_one_agent_if_their_settings_agree_whenever_they_began(log, accuracies):
+    runs = [
+        ("x", "hot", 9),
+        ("x", "cold", 9),
+        ("y", "cold", 50),
+        ("y", "hot", 50),
+        ("z", "cold", 7),
+    ]
+    for day, (task, kind, limit) in enumerate(runs):
+        config = {"temperature": int(kind == "hot"), "max_tokens": limit, "max_connections": day}
+        more = {"created": str(day), "model_generate_config": config}
+        answer = sample(1, "I", "No") if kind == "hot" else sample(1, "C")
+        path = log(
+            [answer], f"logs/{day}.json", task=task, model_args={"api_key": f"sk{day}"}, **more
+        )
+    table = load(path.parent)
+    assert accuracies(table) == {"org/a": 0, "org/a#2": 1}
+    assert table.available[..., 0].sum(0).tolist() == [2, 3]
+    assert "first run in 'temperature', so it is 'org/a#2'" in table.notes[0]
+
+
+def test_task_arguments_make_groups_only_if_they_change_the_questions(log):
+    for model, topic in product("ab", ("law", "art")):
+        question = sample(1, "C", input=f"On {topic}?")
+        arguments = {"topic": topic, "shots": 5}
+        path = log([question], f"logs/{model}{topic}.json", model=model, task_args=arguments)
+    table = load(path.parent)
+    assert (list(table.group), table.agents) == (["quiz:topic=art", "quiz:topic=law"], ("a", "b"))
+    for model in "ab":
+        path = log([sample(1, "C")], f"same/{model}.json", model=model, task_args={"judge": model})
+    assert list(load(path.parent).items) == ["quiz/1"]
+
+
+@pytest.mark.parametrize("reducer", ["max", "pass_at_2", "mean"])
+def test_a_reducer_other_than_the_mean_gets_a_note(log, reducer):
+    notes = load(log(SAMPLES, config={"epochs_reducer": [reducer]})).notes
+    assert any(f"reducer {reducer!r}" in note for note in notes) == (reducer != "mean")
+
+
+def test_a_scorer_that_is_lowest_on_right_answers_is_passed_over(log):
+    def graded(id, answer):
+        scores = {"flagged": {"value": answer == "No"}, "match": {"value": answer == "Yes"}}
+        return sample(id, None, answer, scores=scores)
+
+    table = load(log([graded(id, answer) for id, answer in enumerate(["Yes"] * 3 + ["No"])]))
+    assert table.score.ravel().tolist() == [1, 1, 1, 0]

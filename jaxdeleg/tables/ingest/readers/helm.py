@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.messages import counted, quoted
 from jaxdeleg.storage.formats import document
 from jaxdeleg.tables.ingest.readers.grid import text_of
-from jaxdeleg.tables.ingest.readers.runs import (
+from jaxdeleg.tables.ingest.readers.helm_answers import final_number, first_matches, stated_letter
+from jaxdeleg.tables.ingest.readers.run_records import (
     Outcome,
     Record,
     Run,
@@ -26,6 +27,15 @@ FILES = (STATE, DISPLAY, "instances.json", "per_instance_stats.json", "run_spec.
 _TOOL = "HELM"
 # HELM lists counts, timings and calibration among its metrics; these are about being right.
 _CORRECTNESS = re.compile(r"[^@]*(match|equiv|correct|acc|f1|rouge|bleu|score|pass)[^@]*")
+# A run does not name its main metric. One that is made for the scenario comes first, and then
+# those that many scenarios share, in this order.
+_OWN_METRIC = re.compile(r"final_number_exact_match|.*(correctness|accuracy|equiv|_acc).*")
+_SHARED_METRICS = (
+    *("exact_match_indicator", "f1_score", "quasi_exact_match", "exact_match"),
+    *("rouge_2", "rouge_l", "bleu_4"),
+)
+_MAIN_METRICS = {"wmt_14": "bleu_4"}
+_SETTINGS = ("method", "model_deployment", "temperature", "max_train_instances")
 
 
 class _Prediction(NamedTuple):
@@ -34,6 +44,7 @@ class _Prediction(NamedTuple):
     trial: int
     reply: str
     mapped: str | None
+    mapping: dict[str, str] | None
     stats: dict[str, Any]
 
 
@@ -63,19 +74,23 @@ def read(folder: Path) -> Run:
         ]
         reader = _from_state if path.name == STATE else _from_display
         predictions = list(reader(plain, folder))
-        has_options = any(each.mapped or "predicted_index" in each.stats for each in predictions)
-        has_options |= adapter.get("method") == "multiple_choice_joint"
-        found = [_record(each, has_options) for each in predictions]
         agent, task = str(adapter.get("model") or folder.resolve().name), _task(spec)
+        settings = {name: adapter.get(name) for name in _SETTINGS}
+        if settings["method"] == "language_modeling":
+            why = "has no score for each answer, only perplexities"
+            return Run(name=str(folder), agent=agent, task=task, records=[], why_empty=why)
+        found = _records(predictions, adapter, task.partition(":")[0], folder)
 
     notes = []
     if perturbed := len(entries) - len(plain):
         notes.append(f"Left out {counted(perturbed, 'perturbed question')} in {folder}.")
     if unmapped := sum(record.plain.answer is None for record in found):
-        notes.append(f"Empty, as they name no option: {counted(unmapped, 'answer')} in {folder}.")
+        notes.append(f"Empty by HELM's rules: {counted(unmapped, 'answer')} in {folder}.")
     if any(record.part for record in found):
         notes.append("Splits other than 'test' are included, each as a group of its own.")
-    return Run(name=str(folder), agent=agent, task=task, records=found, notes=notes)
+    return Run(
+        name=str(folder), agent=agent, task=task, records=found, settings=settings, notes=notes
+    )
 
 
 def _task(spec: dict[str, Any]) -> str:
@@ -88,7 +103,7 @@ def _task(spec: dict[str, Any]) -> str:
 def _from_display(entries: list[tuple[str, Any]], folder: Path) -> Iterator[_Prediction]:
     path = folder / "instances.json"
     with expecting(path, _TOOL):
-        instances = {each["id"]: each for each in document(path) if not each.get("perturbation")}
+        instances = {item["id"]: item for item in document(path) if not item.get("perturbation")}
     for place, entry in entries:
         with expecting(place, _TOOL):
             if entry["instance_id"] not in instances:
@@ -100,6 +115,7 @@ def _from_display(entries: list[tuple[str, Any]], folder: Path) -> Iterator[_Pre
                 trial=entry.get("train_trial_index", 0),
                 reply=entry["predicted_text"],
                 mapped=entry.get("mapped_output"),
+                mapping=None,
                 stats=entry.get("stats") or {},
             )
 
@@ -110,8 +126,8 @@ def _from_state(entries: list[tuple[str, Any]], folder: Path) -> Iterator[_Predi
     with expecting(path, _TOOL):
         for entry in document(path) if path.is_file() else []:
             if not entry.get("perturbation"):
-                own = [each for each in entry["stats"] if not each["name"].get("perturbation")]
-                values = {each["name"]["name"]: each.get("mean") for each in own}
+                own = [stat for stat in entry["stats"] if not stat["name"].get("perturbation")]
+                values = {stat["name"]["name"]: stat.get("mean") for stat in own}
                 stats[entry["instance_id"], entry["train_trial_index"]] |= values
     for place, entry in entries:
         with expecting(place, _TOOL):
@@ -126,29 +142,79 @@ def _from_state(entries: list[tuple[str, Any]], folder: Path) -> Iterator[_Predi
             own_stats = stats[entry["instance"]["id"], trial]
             if entry.get("reference_index") == 0 and "predicted_index" not in own_stats:
                 raise InputError(f"{place}: options scored one by one need their scores in {path}")
-            reply = result["completions"][0]["text"] if result["completions"] else ""
+            likeliest = max(
+                result["completions"], key=lambda reply: reply.get("logprob") or 0, default=None
+            )
             yield _Prediction(
                 place=place,
                 instance=entry["instance"],
                 trial=trial,
-                reply=reply,
-                mapped=(entry.get("output_mapping") or {}).get(reply.strip()),
+                reply=likeliest["text"] if likeliest else "",
+                mapped=None,
+                mapping=entry.get("output_mapping"),
                 stats={"inference_runtime": result.get("request_time")} | own_stats,
             )
 
 
-def _record(prediction: _Prediction, has_options: bool) -> Record:
-    place, instance, trial, reply, mapped, stats = prediction
+def _records(
+    predictions: list[_Prediction], adapter: dict[str, Any], scenario: str, folder: Path
+) -> list[Record]:
+    """Returns a record for each prediction, with the answer that HELM's rules find in it."""
+    metrics = dict.fromkeys(name for prediction in predictions for name in prediction.stats)
+    method = adapter.get("method") or ""
+    form = "number" if "final_number_exact_match" in metrics or scenario == "gsm" else "text"
+    if (
+        method.startswith("multiple_choice_joint")
+        or "predicted_index" in metrics
+        or any(prediction.mapped or prediction.mapping for prediction in predictions)
+    ):
+        form = "option"
+        replies = [prediction.reply.strip() for prediction in predictions]
+        keys: Sequence[str | None] = replies
+        if pattern := adapter.get("output_mapping_pattern"):
+            keys = first_matches(pattern, replies, folder)
+        elif method.endswith("chain_of_thought") or "chain_of_thought_correctness" in metrics:
+            keys = [stated_letter(reply) or reply for reply in replies]
+        predictions = [
+            prediction._replace(mapped=_option(prediction, key, adapter))
+            for prediction, key in zip(predictions, keys, strict=True)
+        ]
+    main = "exact_match" if form == "option" else _MAIN_METRICS.get(scenario)
+    names = sorted(filter(_CORRECTNESS.fullmatch, metrics), key=lambda name: _rank(name, main))
+    return [_record(prediction, form, names) for prediction in predictions]
+
+
+def _rank(metric: str, main: str | None) -> tuple[bool, bool, int]:
+    """Returns a key that sorts the scenario's main metric first."""
+    position = (*_SHARED_METRICS, metric).index(metric)
+    return not _OWN_METRIC.fullmatch(metric), metric != main, position
+
+
+def _option(prediction: _Prediction, key: str | None, adapter: dict[str, Any]) -> str | None:
+    """Returns the wording of the option that a prediction names by `key`, such as "B"."""
+    with expecting(prediction.place, _TOOL):
+        references = prediction.instance.get("references", [])
+        options = [reference["output"]["text"] for reference in references]
+        if (index := prediction.stats.get("predicted_index")) is not None:
+            return options[int(index)]
+        keys = adapter.get("reference_prefix_characters") or map(option_letter, range(len(options)))
+        mapping = prediction.mapping or dict(zip(keys, options, strict=False))
+        return prediction.mapped or mapping.get(key or "")
+
+
+def _record(prediction: _Prediction, form: str, metrics: list[str]) -> Record:
+    """Returns a record whose answer has the form of an "option", a "number" or a "text"."""
+    place, instance, trial, reply, mapped, _, stats = prediction
     with expecting(place, _TOOL):
         references = instance.get("references", [])
-        options = [each["output"]["text"] for each in references]
-        labels = [each["output"]["text"] for each in references if "correct" in each["tags"]]
+        options = [reference["output"]["text"] for reference in references]
+        labels = [entry["output"]["text"] for entry in references if "correct" in entry["tags"]]
         answer: str | None = reply.strip()
-        if has_options:
-            if stats.get("predicted_index") is not None:
-                mapped = options[int(stats["predicted_index"])]
+        if form == "option":
             answer = None if mapped is None else option_letter(options.index(mapped))
             labels = [option_letter(options.index(label)) for label in labels]
+        elif form == "number":
+            answer, labels = final_number(reply), [final_number(label) for label in labels]
         return Record(
             place=place,
             id=str(instance["id"]),
@@ -158,9 +224,9 @@ def _record(prediction: _Prediction, has_options: bool) -> Record:
             labels=[text_of(label) or "" for label in labels],
             plain=Outcome(answer),
             metrics={
-                name: Outcome(answer, float(value))
-                for name, value in stats.items()
-                if value is not None and _CORRECTNESS.fullmatch(name)
+                name: Outcome(answer, float(stats[name]))
+                for name in metrics
+                if stats.get(name) is not None
             },
             part=None if instance.get("split", "test") == "test" else instance["split"],
             latency=optional_number(stats.get("inference_runtime")),

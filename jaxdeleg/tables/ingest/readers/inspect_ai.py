@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jaxdeleg.messages import counted, quoted
+from jaxdeleg.messages import counted, listed, quoted
 from jaxdeleg.storage.formats import parse
 from jaxdeleg.storage.streams import check_archive, read_member, reading
 from jaxdeleg.tables.ingest.readers.grid import text_of
-from jaxdeleg.tables.ingest.readers.runs import (
+from jaxdeleg.tables.ingest.readers.inspect_usage import answer_usage
+from jaxdeleg.tables.ingest.readers.run_records import (
     Outcome,
     Record,
     Run,
@@ -32,20 +33,31 @@ _TOOL = "Inspect"
 _SAMPLE_MEMBER = re.compile(r"samples/.*_epoch_\d+(/sample)?\.json", re.DOTALL)
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
-_INPUT_TOKENS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
 
 
 def is_log(data: bytes) -> bool:
-    """Returns whether a JSON file's content is a log."""
-    return bool(re.search(rb'"eval"\s*:\s*\{', data)) and b'"task"' in data
+    """Returns whether a JSON file's content may be a log, or a list of an eval set's logs."""
+    return bool(re.search(rb'"eval"\s*:\s*\{|"eval_set_id"', data)) and b'"task' in data
 
 
-def read_json(data: bytes, path: Path) -> Run:
-    """Reads a log in the JSON format."""
+def read_json(data: bytes, path: Path) -> Run | None:
+    """Reads a log in the JSON format.
+
+    Returns:
+        The run; one without records for the manifests that `inspect eval-set` writes beside its
+        logs; or None if the file is something else.
+    """
     log = parse(data, path)
+    if not isinstance(log, dict):
+        return None
+    if "eval" not in log:
+        lists_logs = all(isinstance(value, dict) and "eval" in value for value in log.values())
+        if not lists_logs and "eval_set_id" not in log:
+            return None
+        return Run(name=str(path), agent="", task="", records=[], why_empty="only lists other logs")
     with expecting(path, _TOOL):
         samples = enumerate(log.get("samples") or [], 1)
-        return _run(log, ((f"{path}, sample {number}", each) for number, each in samples), path)
+        return _run(log, ((f"{path}, sample {number}", entry) for number, entry in samples), path)
 
 
 def read_archive(path: Path) -> Run:
@@ -79,6 +91,12 @@ def _run(header: dict[str, Any], samples: Iterable[tuple[str, Any]], path: Path)
     notes = [f"Left out {counted(failed, 'sample')} that failed in {path}."] if failed else []
     if status != "success":
         notes.append(f"The run in {path} did not finish: its status is {quoted(status)}.")
+    reducers = (spec.get("config") or {}).get("epochs_reducer") or ["mean"]
+    if reducers[0] != "mean" and any(record.sample > 1 for record in found):
+        notes.append(
+            f"{path} reports its epochs by the reducer {listed(reducers)}. Here each epoch is one "
+            "call, so the accuracy is their mean."
+        )
     return Run(
         name=str(path),
         agent=model,
@@ -86,8 +104,21 @@ def _run(header: dict[str, Any], samples: Iterable[tuple[str, Any]], path: Path)
         records=found,
         started=str(spec.get("created", "")),
         attempt_of=text_of(spec.get("task_id")),
+        settings=_settings(header),
+        task_arguments=dict(spec.get("task_args") or {}),
         notes=notes,
     )
+
+
+def _settings(header: dict[str, Any]) -> dict[str, Any]:
+    """Returns how the model was run. The plan's configuration includes that of the task."""
+    spec = header["eval"]
+    return {
+        **(spec.get("model_args") or {}),
+        **(spec.get("model_generate_config") or {}),
+        **((header.get("plan") or {}).get("config") or {}),
+        **{name: spec.get(name) or None for name in ("model_base_url", "solver", "solver_args")},
+    }
 
 
 def _record(place: str, sample: dict[str, Any], model: str) -> Record:
@@ -104,12 +135,12 @@ def _record(place: str, sample: dict[str, Any], model: str) -> Record:
 
     question = sample["input"]
     if isinstance(question, list):
-        question = "\n".join(text(each["content"]) for each in question if each["role"] == "user")
+        question = "\n".join(text(turn["content"]) for turn in question if turn["role"] == "user")
     question = text(question)
     replies = [choice["message"]["content"] for choice in output.get("choices") or []]
     reply = text(replies[0] if replies else output.get("completion"))
     target = sample.get("target")
-    labels = [text(each) for each in (target if isinstance(target, list) else [target])]
+    labels = [text(label) for label in (target if isinstance(target, list) else [target])]
     if sample.get("choices"):  # Here several targets are all needed, not alternatives.
         labels = [", ".join(sorted(labels))]
 
@@ -118,11 +149,8 @@ def _record(place: str, sample: dict[str, Any], model: str) -> Record:
         answer = reply if score.get("answer") is None else text(score["answer"])
         values = score["value"] if isinstance(score["value"], dict) else {"": score["value"]}
         for name, value in values.items():
-            if not math.isnan(number := _number(value)):
-                metrics[f"{scorer}/{name}" if name else scorer] = Outcome(answer, number)
+            metrics[f"{scorer}/{name}" if name else scorer] = Outcome(answer, _number(value))
 
-    # A grader's calls are listed under its own name, and are no part of the price of an answer.
-    usage = (sample.get("model_usage") or {}).get(model) or output.get("usage") or {}
     return Record(
         place=place,
         id=str(sample["id"]),
@@ -132,10 +160,8 @@ def _record(place: str, sample: dict[str, Any], model: str) -> Record:
         labels=labels,
         plain=Outcome(reply),
         metrics=metrics,
-        cost=optional_number(usage.get("total_cost")),
         latency=optional_number(sample.get("working_time") or output.get("time")),
-        input_tokens=sum(float(usage.get(name) or 0) for name in _INPUT_TOKENS) if usage else None,
-        output_tokens=optional_number(usage.get("output_tokens")),
+        **answer_usage(sample, model)._asdict(),
     )
 
 

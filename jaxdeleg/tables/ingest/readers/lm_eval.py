@@ -3,6 +3,8 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from jaxdeleg.storage.formats import document
 from jaxdeleg.storage.streams import format_of, stem_of
 from jaxdeleg.tables.ingest.readers.grid import text_of
 from jaxdeleg.tables.ingest.readers.records import records
-from jaxdeleg.tables.ingest.readers.runs import (
+from jaxdeleg.tables.ingest.readers.run_records import (
     Outcome,
     Record,
     Run,
@@ -25,6 +27,8 @@ from jaxdeleg.tables.ingest.readers.runs import (
 _TOOL = "lm-evaluation-harness"
 _STAMP = re.compile(r"_\d{4}-\d\d-\d\dT[\d.:-]+$")
 _QUESTION_FIELDS = ("question", "query", "problem", "prompt", "input", "ctx", "sentence", "text")
+_OLD_NAME = re.compile(r"(?!samples_)(?>.+__)[^_]+_.+")
+_CORPUS_METRICS = {"word_perplexity", "byte_perplexity", "bits_per_byte", "bleu", "chrf", "ter"}
 _HEAD_BYTES = 2**24
 _Line = tuple[str, dict[str, Any]]
 
@@ -48,30 +52,86 @@ def samples_of(results: Path) -> list[Path]:
 
 
 def read(data: bytes, path: Path, chosen_filter: str | None) -> Run:
-    """Reads one task's samples. The results file with the same timestamp names the model."""
-    stamp = _stamp(path)
-    task = stem_of(path).removeprefix("samples_").removesuffix(stamp)
-    agent, notes = path.resolve().parent.name.replace("__", "/"), []
-    results = [
-        each for each in sorted(path.parent.glob(f"*{stamp}.*")) if stamp and is_results(each)
-    ]
-    with expecting(results[0] if results else path, _TOOL):
-        summary = document(results[0]) if results else {}
-        delimiter = summary.get("configs", {}).get(task, {}).get("target_delimiter", " ")
-        if not summary.get("model_name"):
-            notes.append(f"No results file names the model of {path}, so it is {quoted(agent)}.")
+    """Reads one task's samples. The results file with the same timestamp names the model.
 
+    Args:
+        data: The content of the samples file.
+        path: Where it is.
+        chosen_filter: The user's comma-separated names of filters, if any.
+
+    Returns:
+        The run, without records if the task has no answers that are right or wrong.
+    """
+    run, delimiter = _described(path)
     by_filter: dict[str, list[_Line]] = defaultdict(list)
     for place, line in records(data, path):
         by_filter[str(line.get("filter", "none"))].append((place, line))
     readings = {name: _records(lines, delimiter) for name, lines in by_filter.items()}
+    fields = {name for lines in by_filter.values() for _, line in lines for name in line}
+    is_scored = any(record.metrics for found in readings.values() for record in found)
+    if not is_scored and (names := sorted(fields & _CORPUS_METRICS)):
+        return replace(run, why_empty=f"has no score for each answer, only {listed(names)}")
     name = _one_filter(readings, chosen_filter, path)
     if len(readings) > 1 and not chosen_filter:
-        notes.append(f"The filters {listed(readings)} agree, so the first is used.")
-    agent = str(summary.get("model_name") or agent)
-    return Run(
-        name=str(path), agent=agent, task=task, records=readings[name], started=stamp, notes=notes
-    )
+        run.notes.append(f"The filters {listed(readings)} agree, so the first is used.")
+    return replace(run, records=readings[name])
+
+
+def _described(path: Path) -> tuple[Run, str]:
+    """Returns a run without its records, and what its task puts before an option."""
+    stamp, stem = _stamp(path), stem_of(path)
+    # Early versions named a file after the model's arguments and the task, with no timestamp.
+    if is_old := not stamp and bool(_OLD_NAME.fullmatch(stem)):
+        results = [*path.parent.glob("results.json")]
+    else:
+        results = sorted(filter(is_results, path.parent.glob(f"*{stamp}.*"))) if stamp else []
+    with expecting(results[0] if results else path, _TOOL):
+        summary = document(results[0]) if results else {}
+        configs, notes = summary.get("configs") or {}, []
+        agent, task = summary.get("model_name"), stem.removeprefix("samples_").removesuffix(stamp)
+        if is_old:
+            agent, task = _old_names(stem, configs)
+        if not agent:
+            agent = path.resolve().parent.name.replace("__", "/")
+            notes.append(f"No results file names the model of {path}, so it is {quoted(agent)}.")
+        config = configs.get(task) or {}
+        directions = {
+            str(entry.get("metric")): entry.get("higher_is_better")
+            for entry in config.get("metric_list") or []
+        } | ((summary.get("higher_is_better") or {}).get(task) or {})
+        run = Run(
+            name=str(path),
+            agent=str(agent),
+            task=task,
+            records=[],
+            started=stamp,
+            settings={} if is_old else _settings(summary, config),
+            task_is_guessed=is_old and task not in configs,
+            higher_is_better={name: up for name, up in directions.items() if isinstance(up, bool)},
+            notes=notes,
+        )
+        return run, config.get("target_delimiter", " ")
+
+
+def _old_names(stem: str, tasks: Iterable[str]) -> tuple[str, str]:
+    """Splits `pretrained__org__model,dtype__half_task`, where `__` was `=` or `/`."""
+    known = [task for task in tasks if stem.endswith(f"_{task}")]
+    task = max(known, key=len) if known else stem.rpartition("__")[2].partition("_")[2]
+    arguments = [text.split("__", 1) for text in stem.removesuffix(f"_{task}").split(",")]
+    words = (pair[-1:] if pair[0] in ("pretrained", "model") else pair for pair in arguments)
+    return ",".join(map("=".join, words)).replace("__", "/"), task
+
+
+def _settings(summary: dict[str, Any], task_config: dict[str, Any]) -> dict[str, Any]:
+    """Returns how the model was run. Its arguments are a mapping, or a text like `a=1,b=2`."""
+    settings = {name: summary.get(name) for name in ("system_instruction", "chat_template_sha")}
+    settings["num_fewshot"] = task_config.get("num_fewshot")
+    for name in ("model_args", "gen_kwargs"):
+        arguments = (summary.get("config") or {}).get(name) or {}
+        if isinstance(arguments, str):
+            arguments = dict(text.split("=", 1) for text in arguments.split(",") if "=" in text)
+        settings |= {key: str(value) for key, value in arguments.items()}
+    return settings
 
 
 def _stamp(path: Path) -> str:
@@ -88,7 +148,7 @@ def _one_filter(readings: dict[str, list[Record]], choice: str | None, path: Pat
     # A choice that is meant for other tasks does no harm to a task without filters.
     if choice and names != ["none"]:
         raise InputError(f"{path}: --filter {quoted(choice)} is not one of {listed(names)}")
-    views = [{each.id: (each.plain, each.metrics) for each in rows} for rows in readings.values()]
+    views = [{row.id: (row.plain, row.metrics) for row in rows} for rows in readings.values()]
     if any(view != views[0] for view in views):
         raise InputError(f"{path}: the filters {listed(names)} disagree; choose one with --filter")
     return names[0]
@@ -138,7 +198,7 @@ def _record(place: str, line: dict[str, Any], delimiter: str, by_position: bool)
         labels = _right_option(target, options, by_position) if plain.answer else []
     else:
         answer, label = _generated(replies, target)
-        plain, outcomes, labels = Outcome(answer), {}, [label]
+        plain, outcomes, labels = Outcome(answer), {}, _aliases(line["target"], doc) or [label]
     fields = {name.casefold(): value for name, value in doc.items()} if doc else {}
     return Record(
         place=place,
@@ -165,7 +225,7 @@ def _options(line: dict[str, Any], delimiter: str) -> list[str]:
     """Returns the wording of each option."""
     requests = line.get("arguments") or [["", ""]] * len(line["filtered_resps"])
     if isinstance(requests, dict):
-        requests = [[each["arg_0"], each["arg_1"]] for each in requests.values()]
+        requests = [[request["arg_0"], request["arg_1"]] for request in requests.values()]
     if "acc_mutual_info" in line:  # Each option is then scored again, without the question.
         requests = requests[: len(requests) // 2]
     endings = [ending.removeprefix(delimiter) for _, ending in requests]
@@ -186,7 +246,9 @@ def _choices(replies: list, options: list[str]) -> tuple[Outcome, dict[str, Outc
             log - alone for log, alone in zip(logs, logs[len(own) :], strict=False)
         ],
     }
-    return _best(logs[: len(own)]), {name: _best(each) for name, each in rescaled.items() if each}
+    return _best(logs[: len(own)]), {
+        name: _best(scaled) for name, scaled in rescaled.items() if scaled
+    }
 
 
 def _best(logs: list[float]) -> Outcome:
@@ -204,6 +266,16 @@ def _right_option(target: str, options: list[str], by_position: bool) -> list[st
     return []
 
 
+def _aliases(target: Any, doc: dict[str, Any] | None) -> list[str]:
+    """Returns the right answers if the target is a list of them, which the harness prints."""
+    if isinstance(target, str) and target.startswith("["):
+        fields = [*(doc or {}).values()]
+        fields += [inner for field in fields if isinstance(field, dict) for inner in field.values()]
+        lists = (field for field in fields if isinstance(field, list))
+        target = next((field for field in lists if str(field) == target), None)
+    return [text_of(alias) or "" for alias in target] if isinstance(target, list) else []
+
+
 def _generated(replies: Any, target: str) -> tuple[str | None, str]:
     """Returns the extracted answer and the label."""
     while isinstance(replies, list):
@@ -212,5 +284,5 @@ def _generated(replies: Any, target: str) -> tuple[str | None, str]:
     if "#### " not in target:
         return answer, target
     # A GSM8K target is a worked solution, and its metric ignores dollar signs and commas.
-    answer, label = (re.sub("[$,]", "", each) for each in (answer or "", target.split("#### ")[-1]))
+    answer, label = (re.sub("[$,]", "", text) for text in (answer or "", target.split("#### ")[-1]))
     return answer, label

@@ -1,0 +1,138 @@
+"""Which runs of an evaluation tool are of the same task, and which of the same agent."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, takewhile
+from typing import Any
+
+from jaxdeleg.messages import listed, quoted
+from jaxdeleg.tables.ingest.readers.grid import text_of
+from jaxdeleg.tables.ingest.readers.run_records import Run
+
+# These say how calls were sent, or which draw was taken, and do not make another agent.
+_INCIDENTAL = {
+    *("api_key", "token", "seed", "cache", "batch", "batch_size", "device", "num_concurrent"),
+    *("max_connections", "max_retries", "timeout", "attempt_timeout"),
+}
+
+
+def name_runs(runs: Sequence[Run], notes: list[str]) -> list[Run]:
+    """Gives each run the names that its task and its agent have in the table.
+
+    Args:
+        runs: Runs with records, from the earliest on.
+        notes: Receives a sentence for each name that needs explaining.
+
+    Returns:
+        The renamed runs, in the same order.
+    """
+    return _name_agents(_split_tasks(_settle_guessed_tasks(runs)), notes)
+
+
+def _settle_guessed_tasks(runs: Sequence[Run]) -> list[Run]:
+    """Finds where the model ends in a name like `llama_7b_arc_easy`.
+
+    Runs on the same questions are of one task, so its name is the ending that they share.
+    """
+    tasks_by_question = defaultdict(set)
+    for run in runs:
+        if run.task_is_guessed:
+            tasks_by_question[run.records[0].content].add(run.task)
+    settled = []
+    for run in runs:
+        if run.task_is_guessed:
+            guesses = tasks_by_question[run.records[0].content]
+            endings = (_shared_ending(run.task, guess) for guess in guesses)
+            task = min(filter(None, endings), key=len, default=run.task)
+            run = replace(run, agent=f"{run.agent}_{run.task}".removesuffix(f"_{task}"), task=task)
+        settled.append(run)
+    return settled
+
+
+def _shared_ending(name: str, other: str) -> str:
+    pairs = zip(reversed(name.split("_")), reversed(other.split("_")), strict=False)
+    words = [word for word, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    return "_".join(reversed(words))
+
+
+def _split_tasks(runs: Sequence[Run]) -> list[Run]:
+    """Makes a task of its own where a task's arguments choose other questions."""
+    variants: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        variants[run.task][_as_text(run.task_arguments)].append(run)
+    names = {}
+    for task, by_arguments in variants.items():
+        differing = _differing(alike[0].task_arguments for alike in by_arguments.values())
+        parts: dict[str, dict[str, str]] = {}
+        for arguments, alike in sorted(by_arguments.items()):
+            questions = {record.id: record.content for run in alike for record in run.records}
+            given = alike[0].task_arguments
+            own = ",".join(f"{key}={text_of(given[key])}" for key in differing if key in given)
+            part = next((name for name in parts if _mostly_agree(parts[name], questions)), own)
+            parts[part] = questions | parts.get(part, {})
+            names[task, arguments] = f"{task}:{part}" if part else task
+        if len(parts) == 1:
+            names |= {(task, arguments): task for arguments in by_arguments}
+    return [replace(run, task=names[run.task, _as_text(run.task_arguments)]) for run in runs]
+
+
+def _mostly_agree(questions: Mapping[str, str], others: Mapping[str, str]) -> bool:
+    shared = questions.keys() & others.keys()
+    return 2 * sum(questions[key] == others[key] for key in shared) > len(shared)
+
+
+def _name_agents(runs: Sequence[Run], notes: list[str]) -> list[Run]:
+    """Makes a model an agent for each of the settings with which it answered the same questions.
+
+    A setting that differs only between tasks, as a token limit often does, belongs to the task.
+    """
+    ids = {run.name: {record.id for record in run.records} for run in runs}
+    by_task = defaultdict(list)
+    for run in runs:
+        by_task[run.agent, run.task].append(run)
+    varied: dict[str, set[str]] = defaultdict(set)
+    for (model, _), alike in by_task.items():
+        for first, second in combinations(alike, 2):
+            if not ids[first.name].isdisjoint(ids[second.name]):
+                varied[model].update(_differing([_settings(first), _settings(second)]))
+
+    named = []
+    settings_of: dict[str, dict[str, Any]] = {}
+    answered: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for run in runs:
+        settings = {key: _settings(run).get(key) for key in varied[run.agent] - _INCIDENTAL}
+        name, count = run.agent, 1
+        while (
+            _differing([settings_of.setdefault(name, settings), settings])
+            or answered[name, run.task] & ids[run.name]
+        ):
+            count += 1
+            name = f"{run.agent}#{count}"
+        answered[name, run.task] |= ids[run.name]
+        named.append(replace(run, agent=name))
+        # The values stay out of the note, as a model's arguments can hold a secret.
+        if differing := _differing([settings_of[run.agent], settings]):
+            cause = f"differs from the model's first run in {listed(differing, 5)}"
+            notes.append(f"{run.name} {cause}, so it is {quoted(name)}.")
+        elif count > 1:
+            notes.append(
+                f"{run.name} repeats questions of an earlier run, so it is {quoted(name)}."
+            )
+    return named
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    return run.task_arguments | run.settings
+
+
+def _differing(settings: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Returns the keys whose value is not the same in all."""
+    settings = list(settings)
+    keys = sorted({key for values in settings for key in values})
+    return [key for key in keys if len({_as_text(values.get(key)) for values in settings}) > 1]
+
+
+def _as_text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
