@@ -50,7 +50,7 @@ class Shortlisted(Memoryless, struct.PyTreeNode):
         backs_up = self._backup_acts(inner)
         ask = (action.ask & (jnp.arange(len(view.legal))[:, None] == self.agents)).any(-1)
         ask = jnp.where(backs_up, self.backup.choose(view).ask, ask)
-        return Action(ask, action.abstain & ~backs_up)
+        return action.replace(ask=ask, abstain=action.abstain & ~backs_up)
 
     def decide(self, view: View) -> Verdict:
         inner = self._inner(view)

@@ -97,7 +97,7 @@ class QPolicy(Memoryless, struct.PyTreeNode):
 
     def choose(self, view: View) -> Action:
         observation = self.critic.observe(view, self.critic.judge(view), self.max_asks)
-        return Action.one(self.best_action(observation, view.asked.any()), view)
+        return Action.numbered(self.best_action(observation, view.asked.any()), view)
 
     def decide(self, view: View) -> Verdict:
         return self.critic.judge(view).verdict

@@ -50,7 +50,7 @@ class AskingTask(struct.PyTreeNode):
         self, state: Asking, action: Int[Array, ""], key: PRNGKeyArray | None = None
     ) -> tuple[Asking, Observation, Outcome]:
         before = state.episode
-        ask = env.Action(action) if jnp.ndim(action) else env.Action.one(action, before.view)
+        ask = env.Action(action) if jnp.ndim(action) else env.Action.numbered(action, before.view)
         episode, _, info = env.step(before, ask, state.verdict, self.params)
         after, observation, belief = self._judge(episode)
         reward = info.score
