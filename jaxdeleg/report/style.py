@@ -53,9 +53,9 @@ def styled() -> Iterator[None]:
 
 @styled()
 def image(figure: Figure, format: Literal["png", "svg"]) -> bytes:
-    """Returns the bytes of a figure's file."""
+    """Returns the bytes of a figure's file, which grows to hold a legend of long names."""
     file = io.BytesIO()
-    figure.savefig(file, format=format, dpi=160, metadata={"Date": None})
+    figure.savefig(file, format=format, dpi=160, bbox_inches="tight", metadata={"Date": None})
     return file.getvalue()
 
 
