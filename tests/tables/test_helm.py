@@ -106,9 +106,14 @@ def replying(replies, display=False):
 
 @pytest.mark.parametrize("display", [False, True])
 def test_a_chain_of_thought_votes_by_the_letter_that_it_states(run, display):
-    replies = ["A is red, so the answer is (B).", "The correct answer is **A**", "I cannot say."]
+    replies = [
+        "A is red, so the answer is (B).",
+        "The correct answer is **A**",
+        "Answer: B",
+        "I cannot say.",
+    ]
     folder = run("a", "multiple_choice_joint_chain_of_thought", **replying(replies, display))
-    assert answers_of(load(folder)) == ["B", "A", None]
+    assert answers_of(load(folder)) == ["B", "A", "B", None]
 
 
 @pytest.mark.parametrize("display", [False, True])

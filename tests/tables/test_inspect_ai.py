@@ -234,3 +234,12 @@ def test_a_scorer_that_is_lowest_on_right_answers_is_passed_over(log):
 
     table = load(log([graded(id, answer) for id, answer in enumerate(["Yes"] * 3 + ["No"])]))
     assert table.score.ravel().tolist() == [1, 1, 1, 0]
+
+
+def test_the_steps_of_a_plan_are_settings(write, accuracies):
+    for day, (task, thinks) in enumerate([("x", False), ("y", True), ("x", True), ("y", False)]):
+        steps = [{"solver": "chain_of_thought"}] * thinks + [{"solver": f"ask_{task}"}]
+        answer = sample(1, "C") if thinks else sample(1, "I", "No")
+        content = {"plan": {"steps": steps}, "samples": [answer]}
+        path = write(json.dumps(header(task=task, created=str(day)) | content), f"{day}.json")
+    assert accuracies(load(path.parent)) == {"org/a": 0, "org/a#2": 1}

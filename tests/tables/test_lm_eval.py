@@ -187,3 +187,10 @@ def test_runs_of_a_model_are_joined_by_its_arguments(log, accuracies):
         config = {"model_args": f"pretrained=org/a,bits={bits}"}
         path = log([line], task=task, stamp=f"2025-01-0{day}T00-00-00", config=config)
     assert accuracies(load(path.parent)) == {"org/a": 0, "org/a#2": 1}
+
+
+def test_a_rolling_likelihood_is_no_answer_whatever_its_metric_is_called(log, refusal):
+    configs = {"sums": {"output_type": "loglikelihood_rolling"}}
+    assert "only perplexities" in refusal(
+        log([measured(0, "-8", "x", own=[-8, 4])], configs=configs)
+    )

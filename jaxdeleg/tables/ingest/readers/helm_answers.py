@@ -18,6 +18,7 @@ pattern, replies = json.load(sys.stdin)
 json.dump([found and found[0] for found in map(re.compile(pattern).search, replies)], sys.stdout)
 """
 _STATED_LETTER = re.compile(r"answer is \(?([A-J])")
+_LABELLED_LETTER = re.compile(r"[Aa]nswer:\s*\(?([A-J])\b")
 _NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
 
 
@@ -49,8 +50,8 @@ def first_matches(pattern: str, replies: Sequence[str], place: object) -> list[s
 
 
 def stated_letter(reply: str) -> str | None:
-    """Returns the letter that `chain_of_thought_correctness` takes from a reply, if any."""
-    if found := _STATED_LETTER.search(reply):
+    """Returns the letter that a chain of thought states, in a form that HELM looks for."""
+    if found := _STATED_LETTER.search(reply) or _LABELLED_LETTER.search(reply):
         return found[1]
     found = re.search("[A-Z]", reply.partition("correct answer is ")[2])
     return found[0] if found else None

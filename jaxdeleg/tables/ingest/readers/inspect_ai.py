@@ -112,11 +112,12 @@ def _run(header: dict[str, Any], samples: Iterable[tuple[str, Any]], path: Path)
 
 def _settings(header: dict[str, Any]) -> dict[str, Any]:
     """Returns how the model was run. The plan's configuration includes that of the task."""
-    spec = header["eval"]
+    spec, plan = header["eval"], header.get("plan") or {}
     return {
         **(spec.get("model_args") or {}),
         **(spec.get("model_generate_config") or {}),
-        **((header.get("plan") or {}).get("config") or {}),
+        **(plan.get("config") or {}),
+        **{f"step {step.get('solver')}": True for step in plan.get("steps") or []},
         **{name: spec.get(name) or None for name in ("model_base_url", "solver", "solver_args")},
     }
 

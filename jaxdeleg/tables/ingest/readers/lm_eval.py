@@ -62,7 +62,10 @@ def read(data: bytes, path: Path, chosen_filter: str | None) -> Run:
     Returns:
         The run, without records if the task has no answers that are right or wrong.
     """
-    run, delimiter = _described(path)
+    run, config = _described(path)
+    if config.get("output_type") == "loglikelihood_rolling":
+        return replace(run, why_empty="has no score for each answer, only perplexities")
+    delimiter = config.get("target_delimiter", " ")
     by_filter: dict[str, list[_Line]] = defaultdict(list)
     for place, line in records(data, path):
         by_filter[str(line.get("filter", "none"))].append((place, line))
@@ -77,8 +80,8 @@ def read(data: bytes, path: Path, chosen_filter: str | None) -> Run:
     return replace(run, records=readings[name])
 
 
-def _described(path: Path) -> tuple[Run, str]:
-    """Returns a run without its records, and what its task puts before an option."""
+def _described(path: Path) -> tuple[Run, dict[str, Any]]:
+    """Returns a run without its records, and the configuration of its task."""
     stamp, stem = _stamp(path), stem_of(path)
     # Early versions named a file after the model's arguments and the task, with no timestamp.
     if is_old := not stamp and bool(_OLD_NAME.fullmatch(stem)):
@@ -110,7 +113,7 @@ def _described(path: Path) -> tuple[Run, str]:
             higher_is_better={name: up for name, up in directions.items() if isinstance(up, bool)},
             notes=notes,
         )
-        return run, config.get("target_delimiter", " ")
+        return run, config
 
 
 def _old_names(stem: str, tasks: Iterable[str]) -> tuple[str, str]:

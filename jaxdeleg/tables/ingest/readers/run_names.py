@@ -59,23 +59,45 @@ def _shared_ending(name: str, other: str) -> str:
 
 def _split_tasks(runs: Sequence[Run]) -> list[Run]:
     """Makes a task of its own where a task's arguments choose other questions."""
-    variants: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    by_task: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        variants[run.task][_as_text(run.task_arguments)].append(run)
+        by_task[run.task][_as_text(run.task_arguments)].append(run)
     names = {}
-    for task, by_arguments in variants.items():
-        differing = _differing(alike[0].task_arguments for alike in by_arguments.values())
-        parts: dict[str, dict[str, str]] = {}
-        for arguments, alike in sorted(by_arguments.items()):
-            questions = {record.id: record.content for run in alike for record in run.records}
-            given = alike[0].task_arguments
-            own = ",".join(f"{key}={text_of(given[key])}" for key in differing if key in given)
-            part = next((name for name in parts if _mostly_agree(parts[name], questions)), own)
-            parts[part] = questions | parts.get(part, {})
-            names[task, arguments] = f"{task}:{part}" if part else task
-        if len(parts) == 1:
-            names |= {(task, arguments): task for arguments in by_arguments}
-    return [replace(run, task=names[run.task, _as_text(run.task_arguments)]) for run in runs]
+    for task, by_arguments in by_task.items():
+        parts = _by_questions(by_arguments[arguments] for arguments in sorted(by_arguments))
+        for part, label in zip(parts, _labels(parts), strict=True):
+            names |= {run.name: f"{task}:{label}" if label else task for run in part}
+    return [replace(run, task=names[run.name]) for run in runs]
+
+
+def _by_questions(groups: Iterable[list[Run]]) -> list[list[Run]]:
+    """Merges the groups of runs that have the same questions."""
+    parts: list[tuple[dict[str, str], list[Run]]] = []
+    for group in groups:
+        questions = {record.id: record.content for run in group for record in run.records}
+        for known, part in parts:
+            if _mostly_agree(known, questions):
+                known.update(questions)
+                part.extend(group)
+                break
+        else:
+            parts.append((questions, [*group]))
+    return [part for _, part in parts]
+
+
+def _labels(parts: Sequence[Sequence[Run]]) -> list[str]:
+    """Names the parts of a task by the arguments that tell them apart, as in `subject=art`."""
+    firsts = [part[0].task_arguments for part in parts]
+
+    def labels(keys: Sequence[str]) -> list[str]:
+        return [
+            ",".join(f"{key}={text_of(arguments[key])}" for key in keys if key in arguments)
+            for arguments in firsts
+        ]
+
+    varied = {key for part in parts for key in _differing(run.task_arguments for run in part)}
+    short = labels([key for key in _differing(firsts) if key not in varied])
+    return short if len(set(short)) == len(parts) else labels(_differing(firsts))
 
 
 def _mostly_agree(questions: Mapping[str, str], others: Mapping[str, str]) -> bool:
