@@ -62,7 +62,7 @@ def _split_tasks(runs: Sequence[Run]) -> list[Run]:
     by_task: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         by_task[run.task][_as_text(run.task_arguments)].append(run)
-    names = {}
+    names: dict[str, str] = {}
     for task, by_arguments in by_task.items():
         parts = _by_questions(by_arguments[arguments] for arguments in sorted(by_arguments))
         for part, label in zip(parts, _labels(parts), strict=True):
