@@ -10,6 +10,7 @@ from contextlib import suppress
 from random import Random
 
 import numpy as np
+import pandas as pd
 import pytest
 from mutations import mutated_files
 from sample_files import GAMES, LONG, PRICES, STORED, TABLES, resume, stored
@@ -68,6 +69,53 @@ def test_prices(fuzz):
         check(jd.load(folder / "table.csv", agents=folder / "prices.csv", features="group,text"))
 
     fuzz({"table.csv": LONG, "prices.csv": PRICES}, read)
+
+
+PIECES = [
+    *(
+        "The answer is ",
+        "Answer:",
+        "#### ",
+        "<think>",
+        "</think>",
+        "<answer>",
+        "\\boxed{",
+        "\\frac",
+    ),
+    *(
+        '{"answer": ',
+        '"\\ud800"',
+        "\\sqrt",
+        "\\text{",
+        " or ",
+        "not ",
+        "yes",
+        "no",
+        "e99",
+        " million",
+    ),
+    *"AaBI0179.,-/^!$*`()[]{}=% \n\"'\\\u2212\u0130\u0663\u00b2",
+]
+
+
+@pytest.mark.parametrize(
+    "extract", ["auto", "none", "choice", "number", "math", "json:answer", r"regex:is (\S*)"]
+)
+def test_replies_are_read_in_a_table_as_they_are_one_by_one(extract):
+    if extract == "math":
+        pytest.importorskip("math_verify")
+    for seed in range(FIRST, FIRST + CASES):
+        random = Random(seed)
+        usual = random.choice(["AB", "17", ("yes", "no"), ("[1]", "[2]"), range(20), "Ax1?"])
+        junk = ["".join(random.choices(PIECES, k=random.randint(1, 8))) for _ in range(20)]
+        labels = [str(random.choice(usual)) for _ in junk]
+        frame = pd.DataFrame({"item": range(10, 30), "a": junk, "b": labels, "label": labels})
+        check(table := jd.load(frame, extract=extract))
+        rule = table.rule
+        for reply, code in zip(junk, table.answer[:, 0, 0], strict=True):
+            answer = rule.answer(reply)
+            read = None if code < 0 else rule.key(table.vocabulary[code])
+            assert (answer and rule.key(answer)) == read, f"seed {seed}: {reply!r}"
 
 
 @pytest.mark.parametrize("name", GAMES)

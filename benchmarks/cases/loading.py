@@ -60,6 +60,23 @@ def load(data, columns):
     return Work(lambda: jd.load(path), lambda: with_pandas(path), agree)
 
 
+WORKING = "We take the {} boxes, remove those that are sold, and count what is left. " * 6
+ENDINGS = {
+    "a million replies that mark a number": "The answer is **{}**.",
+    "a million that only end with one": "So the shop has {} left after 3 days.",
+}
+
+
+@case("extract", ENDINGS)
+def extract(data, ending):
+    rows = np.arange(1_000_000)
+    item = rows // AGENTS
+    replies = [WORKING.format(*[row] * 6) + ending.format(row // AGENTS) for row in rows.tolist()]
+    columns = {"item": item, "agent": rows % AGENTS, "answer": replies, "label": item}
+    path = csv_file(pa.table(columns))
+    return Work(lambda: jd.load(path))
+
+
 ITEMS = {"2,000 items, 10 agents": 2000, "200,000 items, 10 agents": 200_000}
 
 

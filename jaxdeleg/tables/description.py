@@ -93,8 +93,34 @@ def describe(table: AnswerTable) -> Description:
         agents=agents,
         plurality=_plurality_wins(table) / scored if scored and has_answers else None,
         any_correct=float(best_scores.mean(dtype=np.float64)) if scored else None,
-        notes=[*table.notes, *_suspicions(table, agents)],
+        notes=notes(table),
     )
+
+
+def notes(table: AnswerTable) -> list[str]:
+    """Returns what a user should know of a table before trusting a figure, a sentence each.
+
+    These are the notes from reading it, and patterns that often come from a mistake in the input.
+    """
+    calls = table.available.sum(2, dtype=np.int32)
+    is_judged = calls[table.scored].any(0)
+    patterns = {
+        "Never right, so check how their answers are written": is_judged & ~table.score.any((0, 2))
+    }
+    if table.has_answers:
+        answered = ((table.answer != NO_ANSWER).sum(2) / np.maximum(calls, 1)).sum(0)
+        is_silent = answered < 0.8 * np.count_nonzero(calls, axis=0)
+        patterns["Over a fifth of their answers are empty"] = is_silent
+    found = [
+        f"{pattern}: {listed([table.agents[agent] for agent in np.flatnonzero(agents)], 5)}."
+        for pattern, agents in patterns.items()
+        if agents.any()
+    ]
+    if duplicates := len(table.family) - len(np.unique(table.family)):
+        found.append(
+            f"A split keeps duplicates together: {counted(duplicates, 'item')} with another's text."
+        )
+    return [*table.notes, *found]
 
 
 def _means(values: np.ndarray, counts: np.ndarray) -> list[float | None]:
@@ -123,21 +149,3 @@ def _plurality_wins(table: AnswerTable) -> float:
         # Tied answers have equally many rows, so a mean over those rows splits the tie evenly.
         total += float((score[voted][leads] / np.bincount(item[leads])[item[leads]]).sum())
     return total
-
-
-def _suspicions(table: AnswerTable, agents: list[AgentFigures]) -> list[str]:
-    """Returns a sentence for each pattern that often comes from a mistake in the input."""
-    patterns = {
-        "Never right, so check how their answers are written": [
-            each["name"] for each in agents if each["accuracy"] == 0
-        ],
-        "Over a fifth of their answers are empty": [
-            each["name"] for each in agents if each["answered"] < 0.8 * each["coverage"]
-        ],
-    }
-    notes = [f"{pattern}: {listed(names, 5)}." for pattern, names in patterns.items() if names]
-    if duplicates := len(table.family) - len(np.unique(table.family)):
-        notes.append(
-            f"A split keeps duplicates together: {counted(duplicates, 'item')} with another's text."
-        )
-    return notes

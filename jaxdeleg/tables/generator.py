@@ -7,6 +7,7 @@ import numpy as np
 from jaxdeleg.checks import check_count, check_range
 from jaxdeleg.errors import InputError
 from jaxdeleg.limits import CELLS, LIMITS, MAX_AMOUNT, check_limit
+from jaxdeleg.tables.answers.rule import AnswerRule
 from jaxdeleg.tables.table import NO_ANSWER, AnswerTable
 
 
@@ -80,5 +81,6 @@ def synthetic(
         family=np.arange(items, dtype=np.int32),
         confidence=None if chance is None else chance.astype(np.float32),
         priced=cost is not None,
+        rule=AnswerRule("number", "normal"),
         name="synthetic",
     )

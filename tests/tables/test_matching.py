@@ -28,6 +28,9 @@ def table_of(answers, labels, scores=None, **options):
         ("1,000", "1000.00"),
         (".5", "+0.50"),
         ("-0", "0"),
+        *((wrapped, "B") for wrapped in ("(B)", "**b**", "$B$", r"\boxed{\text{B}}", '"B".')),
+        *(("$20", "20"), ("3/4", "0.75"), ("\u22123", "-3"), (r"\dfrac{1}{3}", "1/3")),
+        *(("The Nile", "nile"), ("McDonald", "mcdonald"), ("iPhone", "IPHONE")),
     ],
 )
 def test_spellings_of_one_answer_share_a_normal_form(one, other):
@@ -36,7 +39,22 @@ def test_spellings_of_one_answer_share_a_normal_form(one, other):
 
 @pytest.mark.parametrize(
     "one, other",
-    [("10", "1"), ("-4", "4"), ("1,5", "15"), (".", ""), ("1" * 30, "1" * 29 + "2"), ("a b", "ab")],
+    [
+        ("10", "1"),
+        ("-4", "4"),
+        ("1,5", "15"),
+        (".", ""),
+        ("1" * 30, "1" * 29 + "2"),
+        ("a b", "ab"),
+        ("10", "0010"),
+        ("mgItR", "mgItr"),
+        ("[1]", "1"),
+        ("(1, 2)", "1, 2"),
+        ("1/3", "0.333"),
+        ("6/8", "3/4"),
+        ("50%", "50"),
+        ("*a*b*", "a*b"),
+    ],
 )
 def test_different_answers_keep_different_normal_forms(one, other):
     assert normal_form(one) != normal_form(other)

@@ -7,6 +7,7 @@ none. It never sees a label.
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import islice
 from typing import Protocol
 
 from jaxdeleg.tables.answers.replies import WINDOW, conclusion, declines, last_sentences, marked
@@ -21,8 +22,8 @@ _ADVERBS = (
 )
 _FILLER = re.compile(rf"(?:(?:{_ADVERBS}),? )*", re.IGNORECASE)
 _MARKUP = re.compile(
-    r"\\(?:boxed|text|textbf|mathbf|mathrm)\b|\\[()\[\]]|\*\*|[{}`\"“”]|\\?\$|(?<![\w*])\*(?=\w)"
-    r"|(?<=\w)\*(?![\w*])"
+    r"[\\*{}`\"“”$](?:(?<=\\)(?:(?:boxed|text|textbf|mathbf|mathrm)\b|[()\[\]$])"
+    r"|(?<=\*)(?:\*|(?<![\w*]\*)(?=\w)|(?<=\w\*)(?!\w))|(?<![\\*]))"
 )
 _MAYBE = r"(?:(?:maybe|perhaps|possibly|else|it|is|could|might|may|also|be|option),? )*"
 _OR = rf"[\s,.;?()]*(?:(?:or|and/or|but it (?:could|might|may)|maybe|perhaps|possibly),? {_MAYBE})"
@@ -44,6 +45,9 @@ class _Reader(Protocol):
     def stated(self, statement: str) -> str | None:
         """Reads the answer with which a statement begins."""
 
+    def alone(self, text: str) -> str | None:
+        """Reads a short text that is nothing but an answer."""
+
     def implied(self, text: str) -> str | None:
         """Reads a whole reply that marks no answer."""
 
@@ -54,23 +58,38 @@ class _Options:
     option: re.Pattern[str]
     mention: re.Pattern[str]
     _SET_OFF = re.compile(
-        r"\s*$|[.):,;!\]]| *\n| [-\u2013\u2014(]|\u2014| (?:because|since|is (?:the )?correct)\b"
+        r"\s*$|[.):,;!\]]| *\n| [-\u2013\u2014(]|\u2014| (?:because|since|it|he|she|they|there|is (?:the )?correct)\b"
     )
+
+    _PRAISE = re.compile(r"(?<!not )(?<!not the )\bcorrect\b", re.IGNORECASE)
 
     def shown(self, found: re.Match[str]) -> str:
         return found["option"]
+
+    def _opening(self, text: str) -> re.Match[str] | None:
+        return self.option.match(text)
+
+    def _is_meant(self, found: re.Match[str]) -> bool:
+        """Returns whether a mention is of an option, and not the same word in another use."""
+        return True
 
     def _differ(self, one: re.Match[str], other: re.Match[str]) -> bool:
         return self.shown(one).lower() != self.shown(other).lower()
 
     def stated(self, statement: str) -> str | None:
         statement = _plain(statement)
-        found = self.option.match(statement)
-        return found and self._unless_hedged(found)
+        found = self._opening(statement)
+        is_stated = found and not _REJECTED.match(statement, found.end("option"))
+        return self._unless_hedged(found) if found and is_stated else None
+
+    def alone(self, text: str) -> str | None:
+        text = _plain(text).rstrip(".!")
+        answer = self.stated(text)
+        return answer if answer == HEDGE or self.option.fullmatch(text.rstrip(")]'")) else None
 
     def implied(self, text: str) -> str | None:
-        head = _plain(text[:WINDOW])
-        found = self.option.match(head)
+        head = _plain(text if len(text) < WINDOW // 2 else text[: WINDOW // 2].rpartition(" ")[0])
+        found = self._opening(head)
         if found and self._SET_OFF.match(head, found.end("option")):
             lines = (self.option.match(line.lstrip("- ")) for line in head.split("\n")[1:])
             is_list = any(
@@ -82,22 +101,24 @@ class _Options:
             if not is_list and not _REJECTED.match(head, found.end()):
                 return self._unless_hedged(found)
             if is_list:
-                return self._only_mention(last_sentences(text)[:1], skip_first=True)
+                sentences = list(last_sentences(text))
+                praised = [line for line in sentences if self._PRAISE.search(line)]
+                closing = [line for line in sentences[:1] if not self.option.match(_plain(line))]
+                return self._only_mention(closing) or self._only_mention(praised)
         if declines(text):
             return None
-        sentences = last_sentences(text)
-        return self._only_mention(sentences[:1]) or self._only_mention([head, *sentences])
+        closing = self._only_mention(islice(last_sentences(text), 1))
+        return closing or self._only_mention([head, *islice(last_sentences(text), 3)])
 
-    def _only_mention(self, sentences: Sequence[str], skip_first: bool = False) -> str | None:
+    def _only_mention(self, sentences: Iterable[str]) -> str | None:
         """Returns the one option that the sentences name without rejecting it."""
         named = set()
         for sentence in map(_plain, sentences):
             for found in self.mention.finditer(sentence):
                 start = found.start("option")
-                if skip_first and start < 4:
-                    continue
                 is_negated = _NEGATED.search(sentence, max(0, start - 30), start)
-                if not is_negated and not _REJECTED.match(sentence, found.end("option")):
+                is_rejected = is_negated or _REJECTED.match(sentence, found.end("option"))
+                if not is_rejected and self._is_meant(found):
                     named.add(self._unless_hedged(found))
         return named.pop() if len(named) == 1 else None
 
@@ -114,7 +135,7 @@ class _Options:
 class _Letters(_Options):
     """Reads an option's letter. `A` before a noun is an article, and `I` before a verb a person."""
 
-    _ALONE = r"(?!\w|['\u2019-]\w|\.\w|\+)"
+    _ALONE = r"(?!\w|['\u2019-]\w|\.\w\b|\+)"
     _LINK = r"(?:because|since|as|is|or|and|but|which|for|seems|given|here)\b"
     _CAPITAL = rf"(?:[B-HJ-Z]|[AI](?! (?!{_LINK})\w)){_ALONE}"
     option = re.compile(
@@ -122,23 +143,47 @@ class _Letters(_Options):
         rf"(?P<option>{_CAPITAL}|[a-z](?=[)\]]|[.,]?(?:\s*$|\n)|[.,] | (?:or|because) ))"
     )
     mention = re.compile(
-        r"(?:\b(?i:option|choice|letter|is|it's|be|say|choose|pick|select|go with|going with|so"
-        r"|thus|hence|therefore|think|guess|leaves|either|between)[,:]? [(\[]?|: |(?<!\w)\(|\[|^"
-        r"(?=.(?:\W*$|\)| is (?:the )?(?:correct|right|best|answer))))"
-        rf"(?P<option>(?=[A-J]){_CAPITAL})"
+        rf"(?P<option>[A-J])(?<!\w.)(?<![AI](?= \d)){_ALONE}(?! (?!{_LINK})[a-z]|\. [A-Z]\.)"
+    )
+    _CUE = re.compile(
+        r"(?:\b(?:option|choice|letter|is|it's|be|say|choose|pick|select|go with|going with|so|thus"
+        r"|hence|therefore|think|guess|leaves|either|between)[,:]? |: |(?<!\w)\(|\[)$",
+        re.IGNORECASE,
+    )
+    _SUBJECT = re.compile(r".(?:\W*$|\)| is (?:the )?(?:correct|right|best|answer))")
+    _BOLD = re.compile(r"\*\*([A-J])\*\*")
+    _NO_TEXT = re.compile(
+        r".\W*$|.\)|[A-J](?:[.:] (?![A-Z]\.)|\.?\n|,? (?:or|because|since|is)\b| [-(])"
     )
 
+    def __init__(self, among_texts: bool) -> None:
+        self._among_texts = among_texts
+
+    def _opening(self, text: str) -> re.Match[str] | None:
+        found = self.option.match(text)
+        if found and self._among_texts and not self._NO_TEXT.match(text, found.start("option")):
+            return None  # `C major`, `T. S. Eliot` and `A, C` are texts.
+        return found
+
     def implied(self, text: str) -> str | None:
-        return super().implied(re.sub(r"\*\*([A-J])\*\*", r"(\1)", text))
+        return super().implied(self._BOLD.sub(r"(\1)", text) if "**" in text else text)
+
+    def _is_meant(self, found: re.Match[str]) -> bool:
+        text, start = found.string, found.start()
+        if self._CUE.search(text, max(0, start - 12), start):
+            return True
+        return not start and bool(self._SUBJECT.match(text))
 
 
 class _Names(_Options):
     """Reads the name of a class. `no` before a noun is not one."""
 
+    _NO_NOUN = r"(?! (?!(?:or|because|since|it|he|she|they|there|the|this|that|I|you|we)\b)\w)"
+
     def __init__(self, names: Iterable[str]) -> None:
         self._names = {self._key(name): name for name in names}
         patterns = (
-            re.escape(key).replace("\\ ", "[ _-]") + r"(?! (?!or\b|because)\w)" * (key == "no")
+            re.escape(key).replace("\\ ", "[ _-]") + self._NO_NOUN * (key == "no")
             for key in sorted(self._names, key=len, reverse=True)
         )
         option = rf"(?P<option>{'|'.join(patterns) or '(?!)'})(?!\w|[-.']\w)"
@@ -163,7 +208,7 @@ class _Numbers:
     _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}  # noqa: RUF012
     _WORD = re.compile(rf"({_WORDS})(?: (?!hundred|thousand|million|of\b)[a-z]+)?\.?\s*$", re.I)
     _NUMBER = re.compile(
-        r"(?=[-\d.])(?<![\w.^/:\\])(?P<sign>(?<![)%])-)?"
+        r"(?<![\w.^/:\\])(?P<sign>(?<![)%])-)?"
         r"(?:(?:(?P<whole>\d{1,9}) )?(?P<above>\d{1,18}) ?/ ?(?P<below>[1-9]\d{0,17})(?!\.\d)"
         r"|(?P<digits>(?>[1-9]\d{0,2}(?:,\d{3})+(?!\d)|[1-9]\d{0,2}(?: \d{3})+(?!\d)|\d+)"
         r"(?:\.\d+)?+|\.\d++)(?:(?:[eE]| ?(?:[x*\u00d7]|\\times) ?10\^)(?P<power>[+-]?\d\d?)"
@@ -178,8 +223,13 @@ class _Numbers:
     _OPERATOR = re.compile(
         r" ?(?:[-+*/=\u00d7÷]|x |\\times|\\cdot|\\div) ?\(?[\d.a-z]\b| ?[-+*/=] ?\d"
     )
-    _UNIT = re.compile(r"(?: ?%|°[CF]?|(?: (?!i\b)[a-z/]+){1,3})?\.?\s*")
-    _CUE = re.compile(r"(?:=|\b(?:is|are|was|be|of|equals))[: ]+$")
+    _UNIT = re.compile(
+        r"(?: ?%|°[CF]?|[ckm]m|[km]g|ml|st|nd|rd|th|(?: (?![a-fijnx-z]\b|[ap]m\b|or\b)[a-z/]+){1,3})?\.?\s*"
+    )
+    _EXPLANATION = re.compile(r"(?:(?<=[^1])|(?<=\d1))\. |,? (?:because|since) | \([^()]*\)\.?$")
+    _START = re.compile(r"[-.\d][.\d]*")
+    _CUE = (": ", " is ", " are ", " was ", " be ", " equals ")
+    _ASIDE = (" in ", " over ", " after ", " for ", " on ", " at ", " than ", " the ", " reach ")
 
     def __init__(self, among_texts: bool) -> None:
         self._among_texts = among_texts
@@ -189,46 +239,66 @@ class _Numbers:
             return digits
         text = self._plain(statement)
         found = self._NUMBER.match(text, _skip(self._OPENING, text))
-        if self._among_texts:  # `10 Downing Street` and `2x` are no numbers.
-            is_whole = found and self._UNIT.fullmatch(text, found.end())
-            return self._unless_hedged(found) if found and is_whole else None
-        if not found:
-            word = self._WORD.match(text)
-            return word and str(self._WORDS.split("|").index(word[1].lower()))
+        if self._among_texts or not found:  # `10 Downing Street` and `2x` are no numbers.
+            return self.alone(statement)
         if self._OPERATOR.match(text, found.end()) and self._unless_hedged(found):
-            _, equals, result = last_sentences(text)[-1].rpartition("=")
+            _, equals, result = text.partition(". ")[0].rpartition("=")
             return self.stated(result) if equals else None
         return self._unless_hedged(found)
 
     def implied(self, text: str) -> str | None:
         first, _, rest = text[:WINDOW].partition("\n")
-        opening = re.split(r"(?<=\D\d\d)\. |, (?:because|since)| because ", first)[0]
-        if (rest or opening != first) and (number := self.alone(opening)):
+        opening = self._EXPLANATION.split(first, maxsplit=1)[0]
+        if (opening != first or (rest and not first.endswith("1."))) and (
+            number := self.alone(opening)
+        ):
             return number
         if (self._among_texts and len(text) < 80 and not rest) or declines(text):
             return None
-        for sentence in last_sentences(text)[: 1 if self._among_texts else 3]:
-            bold = [self.stated(part) for part in sentence.split("**")[1::2]]
-            sentence = self._plain(sentence)
-            numbers = list(self._NUMBER.finditer(sentence))
-            values = [self._unless_hedged(number) for number in numbers]
-            if HEDGE in values or (len(values) > 1 and "between" in sentence[-30:]):
-                return HEDGE
-            if values:
-                cued = [
-                    value
-                    for number, value in zip(numbers, values, strict=True)
-                    if self._CUE.search(sentence, max(0, number.start() - 9), number.start())
-                    and not self._OPERATOR.match(sentence, number.end())
-                ]
-                return ([value for value in bold if value] or cued or values)[-1]
+        for sentence in islice(last_sentences(text), 1 if self._among_texts else 3):
+            if (answer := self._conclusion(sentence, text[-WINDOW:])) is not None:
+                return answer
         return None
 
+    def _conclusion(self, sentence: str, working: str) -> str | None:
+        """Picks a sentence's bold number, or the result of the working, or else its main one."""
+        plain = self._plain(sentence)
+        ranked: list[tuple[re.Match[str], str]] = []
+        for start in self._START.finditer(plain):
+            number = self._NUMBER.match(plain, start.start())
+            before = plain[max(0, start.start() - 14) : start.start()]
+            is_new = number and (not ranked or number.start() >= ranked[-1][0].end())
+            if number and is_new and not before.endswith(("not ", "n't ", "Step ")):
+                ranked.append((number, before))
+        values = [self._unless_hedged(number) for number, _ in ranked]
+        if len(values) < 2:
+            return values[0] if values else None
+        if HEDGE in values or ranked[-2][1].endswith("between "):
+            return HEDGE
+        bold = [self.stated(part) for part in sentence.split("**")[1::2]]
+        result = "=" in working and self._NUMBER.match(
+            self._plain(working.rpartition("=")[2][:40]).lstrip()
+        )
+        computed = result and self._value(result)
+        ranks = [
+            (
+                value in bold,
+                value == computed,
+                not before.endswith(self._ASIDE),
+                before.endswith(self._CUE),
+                position,
+            )
+            for position, (value, (_, before)) in enumerate(zip(values, ranked, strict=True))
+        ]
+        return values[max(ranks)[-1]]
+
     def alone(self, text: str) -> str | None:
-        """Reads a text that is a number and at most its unit."""
         text = self._plain(text)
         found = self._NUMBER.match(text, _skip(self._OPENING, text))
-        return self._value(found) if found and self._UNIT.fullmatch(text, found.end()) else None
+        if found and self._UNIT.fullmatch(text, found.end()):
+            return self._unless_hedged(found)
+        word = not self._among_texts and self._WORD.match(text)
+        return str(self._WORDS.split("|").index(word[1].lower())) if word else None
 
     def _plain(self, text: str) -> str:
         if "\\" in text or "{" in text or not text.isascii():
@@ -270,6 +340,7 @@ class _Texts:
         r"(?:(?:The|Its?|That|This|His|Her|I think)\b[^.\n]*? (?:is|was|are|were)|It's) "
         r"((?:the )?[A-Z\d][\w'-]*(?: (?:of |the |de |da |van )?[A-Z\d][\w'.-]*){0,4})\."
     )
+    _FIRST_LINE = re.compile(r"(?!Sure|Okay|Let|#|`)((?:\S{1,30} ){0,4}\S{0,30}[^\s:!?]) ?\n\n")
     _WAVERS = re.compile(r"^either .+ or |\bor,? (?:maybe|perhaps|possibly) ", re.IGNORECASE)
     _TWO_NAMES = re.compile(r"[A-Z\d]\S*(?: \S+){0,2} or (?:[A-Z\d]\S* ?){1,3}")
 
@@ -284,7 +355,12 @@ class _Texts:
         answer = bold[1] if bold else self._END.split(statement, maxsplit=1)[0]
         return unwrapped(answer.removesuffix("**") if answer.count("**") == 1 else answer) or None
 
+    def alone(self, text: str) -> str | None:
+        return None
+
     def implied(self, text: str) -> str | None:
+        if heading := self._FIRST_LINE.match(text):
+            return None if declines(heading[1]) else unwrapped(heading[1])
         if len(text) > WINDOW:
             return text
         if declines(text) or self._WAVERS.search(text):
@@ -300,8 +376,8 @@ class Extractor:
 
     def __init__(self, forms: Sequence[str], names: Sequence[str] = ()) -> None:
         readers: dict[str, _Reader] = {
-            LETTER: _Letters(),
             NAME: _Names(names),
+            LETTER: _Letters(among_texts=TEXT in forms),
             NUMBER: _Numbers(among_texts=TEXT in forms),
             TEXT: _Texts(),
         }
@@ -313,7 +389,7 @@ class Extractor:
         is_short = len(text) < 80 and "\n" not in text
         if is_short and self._names and normal_form(text) in self._names:
             return unwrapped(text)
-        statements = list(marked(text))
+        statements = marked(text)
         for statement in statements:
             if (answer := self._stated(statement)) is not None:
                 return answer or None
@@ -332,17 +408,9 @@ class Extractor:
 
     def _bare(self, text: str) -> str | None:
         """Reads a reply that is nothing but an answer."""
-        if NUMBER in self._forms and (TEXT not in self._forms or " " not in text):
-            numbers = _Numbers(among_texts=TEXT in self._forms)
-            if answer := numbers.alone(text) or (" " not in text and numbers.stated(text)):
+        for reader in self._readers:
+            if (answer := reader.alone(text)) is not None:
                 return answer
-        plain = _plain(text).rstrip(".!")
-        if any(
-            reader.option.fullmatch(plain) or (reader.stated(plain) == HEDGE)
-            for reader in self._readers
-            if isinstance(reader, _Options)
-        ):
-            return self._stated(plain)
         return self._other(text)
 
     def _other(self, text: str) -> str | None:
@@ -352,7 +420,10 @@ class Extractor:
             return None
         if _PLACEHOLDER.fullmatch(text):
             return HEDGE
-        return text if " " not in text or (NAME in self._forms and is_name(text)) else None
+        is_word = " " not in text and not re.fullmatch(
+            r"\d+[-\u2013]\d+|\d.*=.*|\w[.:)].*[a-z]{2}.*", text
+        )
+        return text if is_word or (NAME in self._forms and is_name(text)) else None
 
 
 def is_name(text: str) -> bool:
@@ -360,9 +431,10 @@ def is_name(text: str) -> bool:
     return bool(_NAME.fullmatch(text)) and not _SENTENCE_WORD.search(text) and not declines(text)
 
 
-_NAME = re.compile(r"[\w/&+-]+(?: [\w/&+-]+){0,2}")
+_NAME = re.compile(r"\w[\w/&+-]*(?: (?:& )?\w[\w/&+-]*){0,2}")
 _SENTENCE_WORD = re.compile(
-    rf"\b(?:I|it|is|are|was|seems|looks|or|not|sentiment|overall|{_ADVERBS})\b", re.IGNORECASE
+    rf"\b(?:I|it|is|are|was|seems|looks|or|not|sentiment|review|class|overall|{_ADVERBS})\b",
+    re.IGNORECASE,
 )
 
 

@@ -6,6 +6,7 @@ heard first. A label only says what form an answer takes where the replies to it
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -31,6 +32,9 @@ _NAMED_SHARE = 0.9  # Answers are names of classes if this share of them recurs.
 _PROSE = "prose"
 _LETTER = re.compile(r"(?:Option )?\(?([A-Za-z])(?:[)]|$|(?<=[A-J])[.:] (?![A-Z]\.))")
 _NUMBER = re.compile(r"-?\d[\d./]*%?")
+_SENTENCE = re.compile(r" \S+ \S+ \S+[.!]\s*$|^.*?(?i:answer)")
+_STATED = Extractor([TEXT])
+_IN_SENTENCES = {form: Extractor([form]) for form in (LETTER, NUMBER)}
 
 
 class _Item(NamedTuple):
@@ -124,13 +128,7 @@ def _is_share(count: int, items: list[_Item], share: float) -> bool:
 
 def _by_forms(items: list[_Item]) -> AnswerRule:
     form_of = cache(_form)
-    forms = []
-    for replies, _, label in items:
-        counts = Counter(map(form_of, replies))
-        form = max((LETTER, NUMBER), key=counts.__getitem__)
-        if 3 * counts[form] < len(replies) or counts[form] < counts[TEXT]:
-            form = form_of(label) if label else TEXT if counts[TEXT] >= counts[_PROSE] else _PROSE
-        forms.append(form)
+    forms = [_item_form(item, form_of) for item in items]
     counts = Counter(forms)
     if not items or 2 * counts[_PROSE] > len(items):
         return AnswerRule("none", "normal")
@@ -145,14 +143,26 @@ def _by_forms(items: list[_Item]) -> AnswerRule:
     return AnswerRule("+".join(found), "normal", names if NAME in found else ())
 
 
-_STATED = Extractor([NUMBER, TEXT])
+def _item_form(item: _Item, form_of: Callable[[str], str]) -> str:
+    counts = Counter(map(form_of, item.replies))
+    form = max((LETTER, NUMBER), key=counts.__getitem__)
+    if 3 * counts[form] >= len(item.replies) and counts[form] >= counts[TEXT]:
+        return form
+    if item.label:
+        return form_of(item.label)
+    sentences = [reply for reply in item.replies if _SENTENCE.search(reply[-_LONGEST:])]
+    for form, find in _IN_SENTENCES.items():  # Agents that agree on it are answering with it.
+        agreed = max(Counter(filter(None, map(find, sentences))).values(), default=0)
+        if agreed > 1 and 2 * agreed >= len(item.replies):
+            return form
+    return TEXT if counts[TEXT] >= counts[_PROSE] else _PROSE
 
 
 def _short(reply: str) -> str | None:
     """Returns the answer that a reply marks or consists of, or None for other prose."""
     text = conclusion(reply).strip()
     is_short = len(text) <= _LONGEST and "\n" not in text
-    answer = _STATED(text) if is_short or any(marked(text)) else None
+    answer = _STATED(text) if is_short or marked(text) else None
     return answer if answer and len(answer) <= _LONGEST else None
 
 
@@ -181,6 +191,7 @@ def _names(items: list[_Item], answers: list[str], digits_only: bool = False) ->
         return ()
     given = Counter(reply for item in items for reply in set(item.replies))
     usual = [unwrapped(reply) for reply, count in given.most_common(_MOST_NAMES) if count > 1]
+    answers = [answer for answer in answers if counts[normal_form(answer)] > 1]
     labels = {item.label for item in items}
     if not any(labels):  # A sentence that recurs is no name if it holds one.
         parts = Extractor([NAME], [name for name in usual if is_name(name)])

@@ -4,6 +4,7 @@ math-verify parses the LaTeX. Its own comparison takes two answers, but votes ne
 so an expression is evaluated at fixed values of its symbols instead.
 """
 
+import logging
 import re
 import zlib
 from functools import lru_cache
@@ -17,6 +18,9 @@ try:
     from math_verify import LatexExtractionConfig, parse
 except ImportError:
     raise InputError("--extract math needs math-verify: pip install 'jaxdeleg[math]'") from None
+
+# It warns that it has no time limit. The limits below take that place.
+logging.getLogger("math_verify.parser").setLevel(logging.ERROR)
 
 _LONGEST = 200
 _DEEPEST = 8  # The parser's time grows steeply with the depth of brackets.

@@ -17,23 +17,26 @@ _REASONING_START = re.compile(rf"<(?i:{_REASONING})>")
 _END_TOKEN = re.compile(r"<\|[a-z_]{1,20}\|>|</s>|<end_of_turn>")
 _NEXT_QUESTION = re.compile(r"\n\n(?:Q|Question|Problem):")
 _AFTER_ANSWER = re.compile(
-    r"(?:>|[*_\"']{0,3} ?[:\uff1a]|[*_]{0,2}\n"
+    r"(?:>|[*_\"']{0,3} ?[:\uff1a]| [-=] |[*_]{0,2}\n"
     r"|(?: (?:to|for) [^\n.:]{1,60}?| here| choice| option)?"
     r" (?:is|(?:would|should|must|will) be)\b:?)(?:\*\*(?=\s))?:?\s*",
     re.IGNORECASE,
 )
 _NOT_THE_ANSWER = re.compile(rb"(?:\b(?:if|whether|wrong|incorrect|your|no)(?: the)? |/)$")
 _FIELD = re.compile(r"\s*(?:(?:label|class|category|sentiment|verdict|prediction)\**:\**\s+)", re.I)
-_DECLINES = re.compile(
-    r"\bI(?: am|'m) (?:sorry,|not (?:sure|certain|able)|unsure|unable)"
-    r"|\bI (?:really )?(?:do not|don't) (?:know(?:$|[.,;!]| (?:the|which|what|this|that|enough)\b)"
-    r"|have (?:enough|access|the|that|any|sufficient)\b)|\bI have no (?:idea|way)\b"
-    r"|\bI (?:cannot|can't|can not|won't|could not|couldn't) "
-    r"(?:help(?:$|[.,!]| with| you)|assist|answer|provide|determine|solve|tell|say|decide|comply)"
-    r"|^(?:sorry,|as an AI\b|no idea\W*$|not sure\b|(?:\w*error|HTTP)(?::| code| \d{3}))",
-    re.IGNORECASE,
+_CANNOT = (
+    r"(?:(?: am|'m) (?:sorry,|not (?:sure|certain|able)|unsure|unable)"
+    r"| (?:really )?(?:do not|don't) (?:know(?:$|[.,;!]| (?:the|which|what|this|that|enough)\b)"
+    r"|have (?:enough|access|the|that|any|sufficient)\b)| have no (?:idea|way)\b"
+    r"| (?:cannot|can't|can not|won't|could not|couldn't) "
+    r"(?:help(?:$|[.,!]| with| you)|assist|answer|provide|determine|solve|tell|say|decide|comply))"
 )
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n")
+_DECLINES = re.compile(f"I{_CANNOT}")  # In lower case, as `I Don't Know` is a title.
+_OPENS_DECLINING = re.compile(
+    rf"i{_CANNOT}|(?i:sorry,|as an AI\b|no idea\W*$|not sure\b|(?:\w*error|HTTP)(?::| code| \d{{3}}))"
+)
+_JSON = json.JSONDecoder(strict=False)
+_SENTENCE_END = re.compile(r"\s(?<=[.!?]\s)\s*(?=[A-Z])")
 
 
 def conclusion(reply: str) -> str:
@@ -46,13 +49,13 @@ def conclusion(reply: str) -> str:
         if len(parts) > 1:
             reply = parts[-1].strip() or _REASONING_START.split(parts[-2])[0]
         reply = _END_TOKEN.sub("", _REASONING_START.split(reply, maxsplit=1)[0])
-    if (question := _NEXT_QUESTION.search(reply)) and any(marked(reply[: question.start()])):
+    if (question := _NEXT_QUESTION.search(reply)) and marked(reply[: question.start()]):
         return reply[: question.start()]
     return reply
 
 
-def marked(text: str) -> Iterator[str]:
-    """Yields what a reply states as its answer, each to the end of its line, the most final first.
+def marked(text: str) -> list[str]:
+    """Returns what a reply states as its answer, each to the line's end, the most final first.
 
     A box, `####`, a tag and "final answer" outrank "the answer is". Among equals, the last leads.
     """
@@ -73,6 +76,9 @@ def marked(text: str) -> Iterator[str]:
         is_last = len(text) - start < WINDOW and "\n" not in text[start:].strip()
         if is_last or line.replace(",", "").isdigit():  # Otherwise it is a heading.
             found.append((True, start, line))
+    if not text.isascii() and (start := text.rfind("答案")) >= 0:  # "Answer" in Chinese.
+        line = _line(text, start + 2).lstrip("是为為:\uff1a ").partition("。")[0]
+        found.append((False, start, line))
     later = None
     for start in _last_positions(lower, b"\\boxed{"):
         if box := braced(text[start : start + WINDOW], 6):
@@ -82,25 +88,26 @@ def marked(text: str) -> Iterator[str]:
             else:
                 found.append((True, start, box))
             later = start
-    for _, _, line in sorted(found, reverse=True):
-        if line.strip():
-            yield line
     if field := _FIELD.match(text, 0, WINDOW):
-        yield _line(text, field.end())
+        found.append((False, -1, _line(text, field.end())))
+    return [line for _, _, line in sorted(found, reverse=True) if line.strip()]
 
 
 def declines(text: str) -> bool:
     """Returns whether a reply opens or ends with a refusal, a lack of knowledge or an error."""
     if len(text) > WINDOW:
         text = f"{text[: WINDOW // 4]}\n{text[-WINDOW // 2 :]}"
-    return bool(_DECLINES.search(text.replace("\u2019", "'")))
+    text = text.replace("\u2019", "'")
+    return bool(_DECLINES.search(text) or _OPENS_DECLINING.match(text))
 
 
-def last_sentences(text: str) -> list[str]:
-    """Returns the sentences and lines at the end of a reply, the last first."""
+def last_sentences(text: str) -> Iterator[str]:
+    """Yields the sentences and lines at the end of a reply, the last first."""
     if len(text) > WINDOW:
         text = text[-WINDOW:].partition(" ")[2]
-    return [sentence for sentence in reversed(_SENTENCE_END.split(text)) if sentence.strip()]
+    for line in reversed(text.split("\n")):
+        if line and not line.isspace():
+            yield from reversed(_SENTENCE_END.split(line))
 
 
 def json_field(text: str, path: str) -> str | None:
@@ -119,9 +126,6 @@ def json_field(text: str, path: str) -> str | None:
             value = value.get(name) if isinstance(value, dict) else None
         answer, start = _as_text(value) or answer, text.find("{", end)
     return answer
-
-
-_JSON = json.JSONDecoder(strict=False)
 
 
 def _json_value(text: str) -> str | None:
@@ -145,9 +149,9 @@ def _line(text: str, start: int) -> str:
     return rest.partition("\n")[0] if opens else line
 
 
-def _last_positions(text: bytes, word: bytes) -> Iterator[int]:
+def _last_positions(text: bytes, word: bytes) -> list[int]:
+    positions: list[int] = []
     end = len(text)
-    for _ in range(_MOST_TRIES):
-        if (end := text.rfind(word, 0, end)) < 0:
-            return
-        yield end
+    while len(positions) < _MOST_TRIES and (end := text.rfind(word, 0, end)) >= 0:
+        positions.append(end)
+    return positions

@@ -86,8 +86,9 @@ class AnswerRule:
 
 def _marked(reply: str) -> str:
     text = conclusion(reply)
-    if (statement := next(marked(text), None)) is None:
+    if not (statements := marked(text)):
         return text
+    statement = statements[0]
     quoted = re.fullmatch(r"(?:`+([^`]+)`+|\*\*(.+)\*\*|(.*[\]})'\"]))\.?\s*", statement)
     return quoted[quoted.lastindex or 0] if quoted else statement
 

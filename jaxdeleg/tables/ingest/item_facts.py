@@ -14,6 +14,7 @@ from jaxdeleg.tables.matching import normal_forms
 
 _TEMPLATE_SHARE = 0.1  # A text on more than this share of the items is a template,
 _TEMPLATE_ITEMS = 5  # provided that it is on more than this many.
+_LAYOUT = r"""[.,;:!?。]+(?:\s|$)|[\s\pZ\p{Cf}\p{Pi}\p{Pf}"'`]+"""
 _IDS_HINT = "if ids repeat between groups, use --columns item=GROUP+ID"
 
 
@@ -40,7 +41,7 @@ class Items:
         value = np.full(len(self._ids), BLANK, np.int32)
         if not stating:
             return Coded(value, self._ids[:0])
-        parts = [Sheet(each.cells.select([column]), each.name, each.place) for each, _ in stating]
+        parts = [Sheet(part.cells.select([column]), part.name, part.place) for part, _ in stating]
         sheet = stack(parts, parts[0].name)
         item = np.concatenate([item for _, item in stating]) if len(parts) > 1 else stating[0][1]
         coded = sheet.coded(column, trim=column != "label")
@@ -81,14 +82,20 @@ class Items:
 
 
 def families(text: Coded) -> np.ndarray:
-    """Numbers the items so that those with the same text, unless it is a template, are equal."""
+    """Numbers the items so that those whose texts match, unless that is a template, are equal.
+
+    Texts match whatever their letter case, spacing, quotation marks and sentence punctuation.
+    """
     num_items = len(text.codes)
-    sharers = np.bincount(text.codes + 1)[text.codes + 1]
-    alone = (text.codes == BLANK) | (sharers > max(_TEMPLATE_ITEMS, _TEMPLATE_SHARE * num_items))
-    position = np.arange(num_items)
-    first = np.full(len(text.texts) + 1, num_items)
-    np.minimum.at(first, text.codes, position)
-    eldest = np.where(alone, position, first[text.codes])
+    plain = pc.utf8_lower(pc.utf8_normalize(text.texts, "NFKC"))
+    alike = text.recode(encode(pc.replace_substring_regex(plain, _LAYOUT, "")).codes)
+    eldest = position = np.arange(num_items)
+    for codes in (text.codes, alike):
+        sharers = np.bincount(codes + 1)[codes + 1]
+        alone = (codes == BLANK) | (sharers > max(_TEMPLATE_ITEMS, _TEMPLATE_SHARE * num_items))
+        first = np.full(len(text.texts) + 1, num_items)
+        np.minimum.at(first, codes, position)
+        eldest = np.where(alone, eldest, first[codes])
     return (np.cumsum(eldest == position, dtype=np.int32) - 1)[eldest]
 
 
