@@ -60,7 +60,7 @@ def load(data, columns):
     return Work(lambda: jd.load(path), lambda: with_pandas(path), agree)
 
 
-WORKING = "We take the {} boxes, remove those that are sold, and count what is left. " * 6
+WORKING = "We take the {} boxes and remove those that are sold to count what is left. " * 6
 ENDINGS = {
     "a million replies that mark a number": "The answer is **{}**.",
     "a million that only end with one": "So the shop has {} left after 3 days.",

@@ -29,7 +29,12 @@ LETTERS = {
         *("The answer is A. Wait, no. The answer is B.", "Final answer: B\nThe answer is A if x<0"),
         *("B is correct.", "B, because A is too small.", "B\n\nA would need more water."),
         *("A is wrong, and C is not in France. That leaves B.", "It is not A, it is B."),
-        *(OPTIONS + "\nThe best choice is B.", OPTIONS + "So the answer is (B).", "Probably B"),
+        *(
+            OPTIONS + "\nThe best choice is B.",
+            OPTIONS + "So the answer is (B).",
+            "Probably B",
+            "I believe B is the correct answer.",
+        ),
         *("The answer to this question is B", "The answer is B.\n\nQuestion: Why?\nAnswer: C"),
         *("The answer is B and C is wrong.", "Paris is the capital, so **B** fits.", "B.Paris"),
         *("The correct option is B.", "Paris (B)", "Let me think.\nParis is in France.\n\nB"),
@@ -69,7 +74,14 @@ NUMBERS = {
             "x = 18",
         ),
         *("#### 18", "9 * 2 = 18\n#### 18", "The answer is $18.", r"Answer: \(18\) km", "eighteen"),
-        *("She sells 9 eggs at $2, so she makes $18.", "She makes **$18** in 2 days.", "18cm"),
+        *(
+            "She sells 9 eggs at $2, so she makes $18.",
+            "She makes **$18** in 2 days.",
+            "18cm",
+            "[[18]]",
+            "I give it 18 out of 20.",
+            "9 * 2 = 18\nSo she gets 18 eggs to make 3 cakes.",
+        ),
         *("The total is 18 after 3 days.", "18\n\nThat is 9 times 2.", "The answer is 9 * 2 = 18."),
         *(
             r"\[ \boxed{18 \text{ cm}^2} \]",
@@ -98,6 +110,7 @@ NUMBERS = {
         *("The answer is 17 dollars or 18 dollars.", r"\boxed{17} or \boxed{18}", "17, maybe 18"),
         *("It cannot be worked out.", "I cannot solve this without the price of the 3 eggs."),
         "The answer is not 18.",
+        "The answer is 18 and 19.",
     ],
 }
 NAMES = {

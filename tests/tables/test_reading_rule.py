@@ -111,6 +111,15 @@ def test_case_and_spacing_count_in_program_output_in_any_subset():
         assert "matched verbatim" in table.notes[-1]
 
 
+def test_case_counts_in_strings_that_a_program_prints():
+    frame = frame_of(CITIES, exact="{}", lower=[city.lower() for city in CITIES])
+    assert load(frame).score.all()
+    table = load(frame.assign(text="print(f('" + frame.item + "'))"))
+    assert table.score.mean((0, 2)).tolist() == [1, 0]
+    strings = frame_of([f"k{n}x" for n in range(20)], a=[f"K{n}x" for n in range(20)], b="{}")
+    assert load(strings).score.mean((0, 2)).tolist() == [0, 1]
+
+
 def test_spelling_counts_where_many_labels_or_scores_show_that_it_does():
     symbols = ["Co", "CO", "No", "NO"] * 3
     swapped = ["CO", "Co", "NO", "No"] * 3
@@ -204,9 +213,12 @@ def test_scores_on_another_scale_need_their_range(write, refusal):
             assert load(path, score_range=scale, **options).score[..., 0] == pytest.approx(scores)
 
 
-def test_the_command_takes_a_rule_and_a_range(write, capsys):
+def test_the_command_takes_a_rule_and_a_range(write, capsys, monkeypatch):
     path = write("item,agent,answer,score\n1,a,x=>p,4\n2,a,y=>p,5\n3,a,z=>q,3\n4,a,=>q,4\n")
-    main(["inspect", str(path), "--json", "--extract", "regex:=>(.)", "--score-range", "1,5"])
+    options = ["--json", "--extract", "regex:=>(.)", "--score-range", "1,5"]
+    monkeypatch.setattr("sys.argv", ["jaxdeleg", "inspect", str(path), *options])
+    with pytest.raises(SystemExit):
+        main()
     figures = json.loads(capsys.readouterr().out)
     assert (figures["classes"], figures["agents"][0]["accuracy"]) == (["p", "q"], 0.75)
 

@@ -150,7 +150,8 @@ class _Letters(_Options):
         r"|hence|therefore|think|guess|leaves|either|between)[,:]? |: |(?<!\w)\(|\[)$",
         re.IGNORECASE,
     )
-    _SUBJECT = re.compile(r".(?:\W*$|\)| is (?:the )?(?:correct|right|best|answer))")
+    _PREDICATE = re.compile(r". is (?:the )?(?:correct|right|best|answer)")
+    _LONE = re.compile(r".(?:\W*$|\))")
     _BOLD = re.compile(r"\*\*([A-J])\*\*")
     _NO_TEXT = re.compile(
         r".\W*$|.\)|[A-J](?:[.:] (?![A-Z]\.)|\.?\n|,? (?:or|because|since|is)\b| [-(])"
@@ -172,7 +173,7 @@ class _Letters(_Options):
         text, start = found.string, found.start()
         if self._CUE.search(text, max(0, start - 12), start):
             return True
-        return not start and bool(self._SUBJECT.match(text))
+        return bool(self._PREDICATE.match(text, start) or (not start and self._LONE.match(text)))
 
 
 class _Names(_Options):
@@ -212,21 +213,22 @@ class _Numbers:
         r"(?:(?:(?P<whole>\d{1,9}) )?(?P<above>\d{1,18}) ?/ ?(?P<below>[1-9]\d{0,17})(?!\.\d)"
         r"|(?P<digits>(?>[1-9]\d{0,2}(?:,\d{3})+(?!\d)|[1-9]\d{0,2}(?: \d{3})+(?!\d)|\d+)"
         r"(?:\.\d+)?+|\.\d++)(?:(?:[eE]| ?(?:[x*\u00d7]|\\times) ?10\^)(?P<power>[+-]?\d\d?)"
-        rf"| (?P<scale>{'|'.join(_SCALES)})\b)?+)(?![\d^]|[:/.,]\d| ?\\(?:sqrt|pi|frac)|[\u03c0√])",
+        rf"| (?P<scale>{'|'.join(_SCALES)})\b)?+)(?![\d^]|[nxyz]\b|[:/.,]\d| ?\\(?:sqrt|pi|frac)|[\u03c0√])",
         re.ASCII,
     )
     _LATEX_FRACTION = re.compile(r"(\d?)\\[dt]?frac(?:\{(-?\d+)\}\{(\d+)\}|(\d)(\d))")
     _SEPARATOR = re.compile(r"\{,\}|,\\!|\\,(?=\d)|[\u2009\u202f](?=\d{3})")
     _NOISE = re.compile(r"[€£¥₹]|\^\{?\\circ|(?<=[a-z]{2})\}?\^\{?[23]|\\[ ,;!]|\\(?=%)")
-    _OPENING = re.compile(r"\s*(?:[A-Za-z] ?= ?|[~≈(]|\\approx|USD|Rs\.?)?\s*")
+    _OPENING = re.compile(r"\s*(?:[A-Za-z] ?= ?|[~≈(]|\[\[(?=\d+\]\])|\\approx|USD|Rs\.?)?\s*")
     _RIVAL = re.compile(rf"(?: ?(?P<unit>%|[a-z]+))??(?:{_OR}| to |[-\u2013])", re.IGNORECASE)
     _OPERATOR = re.compile(
         r" ?(?:[-+*/=\u00d7÷]|x |\\times|\\cdot|\\div) ?\(?[\d.a-z]\b| ?[-+*/=] ?\d"
     )
     _UNIT = re.compile(
-        r"(?: ?%|°[CF]?|[ckm]m|[km]g|ml|st|nd|rd|th|(?: (?![a-fijnx-z]\b|[ap]m\b|or\b)[a-z/]+){1,3})?\.?\s*"
+        r"(?: ?%|\]\]|°[CF]?|[ckm]m|[km]g|ml|st|nd|rd|th|(?: (?![a-fijnx-z]\b|[ap]m\b|or\b)[a-z/]+){1,3})?\.?\s*"
     )
     _EXPLANATION = re.compile(r"(?:(?<=[^1])|(?<=\d1))\. |,? (?:because|since) | \([^()]*\)\.?$")
+    _SECOND = re.compile(r"(?:,| and) -?\d+(?:\.\d+)?(?:[.,]?$|[.,] )")
     _START = re.compile(r"[-.\d][.\d]*")
     _CUE = (": ", " is ", " are ", " was ", " be ", " equals ")
     _ASIDE = (" in ", " over ", " after ", " for ", " on ", " at ", " than ", " the ", " reach ")
@@ -244,6 +246,8 @@ class _Numbers:
         if self._OPERATOR.match(text, found.end()) and self._unless_hedged(found):
             _, equals, result = text.partition(". ")[0].rpartition("=")
             return self.stated(result) if equals else None
+        if self._SECOND.match(text, found.end()):
+            return HEDGE
         return self._unless_hedged(found)
 
     def implied(self, text: str) -> str | None:
@@ -268,7 +272,7 @@ class _Numbers:
             number = self._NUMBER.match(plain, start.start())
             before = plain[max(0, start.start() - 14) : start.start()]
             is_new = number and (not ranked or number.start() >= ranked[-1][0].end())
-            if number and is_new and not before.endswith(("not ", "n't ", "Step ")):
+            if number and is_new and not before.endswith(("not ", "n't ", "Step ", "out of ")):
                 ranked.append((number, before))
         values = [self._unless_hedged(number) for number, _ in ranked]
         if len(values) < 2:

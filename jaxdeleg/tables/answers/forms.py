@@ -4,6 +4,7 @@ Each item has one voice, and a choice needs several items, so no odd row can mak
 heard first. A label only says what form an answer takes where the replies to its item are prose.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
@@ -33,16 +36,22 @@ _PROSE = "prose"
 _LETTER = re.compile(r"(?:Option )?\(?([A-Za-z])(?:[)]|$|(?<=[A-J])[.:] (?![A-Z]\.))")
 _NUMBER = re.compile(r"-?\d[\d./]*%?")
 _SENTENCE = re.compile(r" \S+ \S+ \S+[.!]\s*$|^.*?(?i:answer)")
+_CLEAN = {LETTER: "^[A-Z]$", NUMBER: "^(0|-?[1-9][0-9]*)$"}
+_CODE = re.compile(r"\bdef \w+\(|\b(?:print|printf|println|console\.log)\(")
+_STRING = re.compile(
+    r"^\S*(?:[a-z]\d{1,9}[a-z]|[b-df-hj-np-tv-xz]{5})\S*$|\S  \S|\w[#|;~]\w|\\[nt]\b"
+)
 _STATED = Extractor([TEXT])
 _IN_SENTENCES = {form: Extractor([form]) for form in (LETTER, NUMBER)}
 
 
 class _Item(NamedTuple):
-    """The replies to an item, their scores (NaN where there is none), and its label."""
+    """The replies to an item, their scores (NaN where there is none), its label and text."""
 
     replies: list[str]
     scores: list[float]
     label: str | None
+    question: str | None
 
 
 def check_extract(extract: str) -> None:
@@ -58,6 +67,7 @@ def choose_rule(
     replies: Coded,
     item: np.ndarray,
     labels: Coded,
+    questions: Coded,
     score: np.ndarray | None,
     extract: str,
     verbatim: bool,
@@ -68,6 +78,7 @@ def choose_rule(
         replies: The reply in each row.
         item: Each row's item.
         labels: The label of each item.
+        questions: The text of each item.
         score: The table's own score in each row, NaN where it has none.
         extract: One of `KINDS`.
         verbatim: Whether answers match only if equal to the letter. "auto" then takes them whole.
@@ -77,19 +88,25 @@ def choose_rule(
     if extract in ("number", "math"):
         found, match = (NUMBER, "value") if extract == "number" else (f"{NUMBER}+{TEXT}", "math")
         return AnswerRule(found, "verbatim" if verbatim else match)
-    items = _sample(replies, item, labels, score)
+    for form, pattern in _CLEAN.items() if extract == "auto" and len(replies.texts) else ():
+        texts = pa.concat_arrays([replies.texts, labels.texts])
+        if pc.all(pc.match_substring_regex(texts, pattern)).as_py():
+            return AnswerRule(form, "normal")  # The commonest tables need no sample.
+    items = _sample(replies, item, labels, questions, score)
     if extract == "choice":
         names = _names(items, [answer for answer in map(_usual, items) if len(answer) > 1])
         names = names or _names(items, list(map(_usual, items)), digits_only=True)
         forms = f"{LETTER}+{NAME}" if names else LETTER
         return AnswerRule(forms, "verbatim" if verbatim else "normal", names)
-    find = AnswerRule("marked" if extract == "auto" else extract).answer
+    rule = _by_forms(items) if extract == "auto" else AnswerRule(extract, "normal")
+    find = cache(AnswerRule("marked" if extract == "auto" else extract).answer)
     answers = [it._replace(replies=[find(reply) or "" for reply in it.replies]) for it in items]
-    if verbatim or _spelling_counts(answers):
-        is_prose = sum(it.replies != read.replies for it, read in zip(items, answers, strict=True))
-        rule = "marked" if _is_share(is_prose, items, _FORM_SHARE) else "none"
-        return AnswerRule(rule if extract == "auto" else extract)
-    return _by_forms(items) if extract == "auto" else AnswerRule(extract, "normal")
+    is_open = TEXT in (rule if extract == "auto" else _by_forms(answers)).extract.split("+")
+    if not verbatim and not _spelling_counts(answers, is_open):
+        return rule
+    prose = sum(it.replies != read.replies for it, read in zip(items, answers, strict=True))
+    kind = "marked" if _is_share(prose, items, _FORM_SHARE) else "none"
+    return AnswerRule(kind if extract == "auto" else extract)
 
 
 def spelling_notes(rule: AnswerRule, verbatim: bool) -> list[str]:
@@ -99,7 +116,7 @@ def spelling_notes(rule: AnswerRule, verbatim: bool) -> list[str]:
 
 
 def _sample(
-    replies: Coded, item: np.ndarray, labels: Coded, score: np.ndarray | None
+    replies: Coded, item: np.ndarray, labels: Coded, questions: Coded, score: np.ndarray | None
 ) -> list[_Item]:
     """Returns items from all over the table, whatever the order of its rows."""
     num_items = len(labels.codes)
@@ -114,8 +131,11 @@ def _sample(
     texts = replies.texts.take(replies.codes[rows]).to_pylist()
     for position, text, value in zip(item[rows].tolist(), texts, scores.tolist(), strict=True):
         if position not in items:
-            code = labels.codes[position]
-            items[position] = _Item([], [], None if code == BLANK else labels.texts[code].as_py())
+            label, question = (
+                None if (code := fact.codes[position]) == BLANK else fact.texts[code].as_py()
+                for fact in (labels, questions)
+            )
+            items[position] = _Item([], [], label, question)
         items[position].replies.append(text)
         items[position].scores.append(value)
     return list(items.values())
@@ -201,24 +221,32 @@ def _names(items: list[_Item], answers: list[str], digits_only: bool = False) ->
     return tuple(sorted({normal_form(name): name for name in sorted(names)}.values()))
 
 
-def _spelling_counts(items: list[_Item]) -> bool:
+def _spelling_counts(items: list[_Item], is_open: bool) -> bool:
     """Returns whether many items show that spellings with one normal form are different answers.
 
     They do if their answers are a program's output, if their scores tell such spellings apart, or
-    if their labels differ only in spelling and the agents follow each.
+    if their labels differ only in spelling and the agents follow each. Where answers are open
+    texts, a question that holds code, or a string that no person would write, shows it too.
     """
-    key, is_output = cache(normal_form), cache(lambda text: is_program_output(unwrapped(text)))
+    key = cache(normal_form)
+
+    @cache
+    def is_output(text: str) -> bool:
+        is_string = is_open and len(text) <= _LONGEST and _STRING.search(text)
+        return bool(is_string) or is_program_output(unwrapped(text))
+
     followed: dict[str, Counter[str]] = defaultdict(Counter)
     shown = 0
-    for replies, scores, label in items:
+    for replies, scores, label, question in items:
         graded = defaultdict(list)
         for reply, score in zip(replies, scores, strict=True):
-            if score == score:
+            if not math.isnan(score):
                 graded[reply].append(score)
         means = {reply: sum(values) / len(values) for reply, values in graded.items()}
         right = {key(reply) for reply, mean in means.items() if mean > 0.75}
         is_told_apart = any(key(reply) in right for reply, mean in means.items() if mean < 0.25)
-        shown += is_told_apart or 2 * sum(map(is_output, replies)) >= len(replies)
+        has_code = is_open and bool(_CODE.search(question or ""))
+        shown += is_told_apart or has_code or 2 * sum(map(is_output, replies)) >= len(replies)
         if label:
             alike = [reply == label for reply in replies if key(reply) == key(label)]
             followed[key(label)][label] += 1 if 2 * sum(alike) > len(alike) else -bool(alike)

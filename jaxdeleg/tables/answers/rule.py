@@ -10,6 +10,8 @@ from jaxdeleg.tables.answers.extraction import FORMS, Extractor
 from jaxdeleg.tables.answers.replies import conclusion, json_field, marked
 from jaxdeleg.tables.answers.spelling import normal_form, plain_form
 
+# A full stop after one of these ends the sentence, and is no part of the answer.
+_QUOTED = re.compile(r"(?:`+([^`]+)`+|\*\*(.+)\*\*|(.*[\]})'\"]|-?\d+|True|False|None))\.?\s*")
 _KEYS: dict[str, Callable[[str], str]] = {
     "verbatim": str,
     "plain": plain_form,
@@ -89,7 +91,7 @@ def _marked(reply: str) -> str:
     if not (statements := marked(text)):
         return text
     statement = statements[0]
-    quoted = re.fullmatch(r"(?:`+([^`]+)`+|\*\*(.+)\*\*|(.*[\]})'\"]))\.?\s*", statement)
+    quoted = _QUOTED.fullmatch(statement)
     return quoted[quoted.lastindex or 0] if quoted else statement
 
 

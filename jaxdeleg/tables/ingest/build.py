@@ -66,7 +66,7 @@ def build(
         return None if values is None else spread(values, np.nan).reshape(available.shape)
 
     replies, grades = rows.coded("answer", trim=False), _share(rows, "score", score_range)
-    rule = choose_rule(replies, item.codes, labels, grades, extract, verbatim)
+    rule = choose_rule(replies, item.codes, labels, text, grades, extract, verbatim)
     replies = Coded(spread(replies.codes, BLANK, np.int32), replies.texts)
     own_score, matched = packed(grades), match(replies, labels, rule)
     answer = matched.answer.reshape(available.shape)
@@ -119,8 +119,7 @@ def build_votes(
     rows, agent, agents, notes = _selected(rows, chosen, VOTERS)
     item = _ids(rows, "item")
     items = Items(rows, item, item_tables)
-    for column in ("content", "group", "text"):
-        items.fact(column)
+    _, _, text = map(items.fact, ("content", "group", "text"))
     pair = item.codes * np.intp(len(agents)) + agent
     if not np.diff(np.sort(pair)).all():
         _sample_order(rows, pair, rows.numbers("sample"), item, agents)
@@ -128,7 +127,7 @@ def build_votes(
         items.fact("label") if labels else Coded(np.full(len(item.texts), BLANK), item.texts[:0])
     )
     replies = rows.coded("answer", trim=False)
-    rule = choose_rule(replies, item.codes, label, None, extract, verbatim)
+    rule = choose_rule(replies, item.codes, label, text, None, extract, verbatim)
     matched = match(replies, label, rule, item.codes)
     return Votes(
         item=item.codes,

@@ -14,7 +14,7 @@ from jaxdeleg.tables.matching import normal_forms
 
 _TEMPLATE_SHARE = 0.1  # A text on more than this share of the items is a template,
 _TEMPLATE_ITEMS = 5  # provided that it is on more than this many.
-_LAYOUT = r"""[.,;:!?。]+(?:\s|$)|[\s\pZ\p{Cf}\p{Pi}\p{Pf}"'`]+"""
+_LAYOUT = r"""[.,;:!?。]+(?:[\s\p{Pf}"']|$)|[\s\pZ\p{Cf}\p{Pi}\p{Pf}"'`]+"""
 _IDS_HINT = "if ids repeat between groups, use --columns item=GROUP+ID"
 
 
