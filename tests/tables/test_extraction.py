@@ -78,6 +78,8 @@ NUMBERS = {
             "She sells 9 eggs at $2, so she makes $18.",
             "She makes **$18** in 2 days.",
             "18cm",
+            "The answer is 18.\nSo the answer is correct.",
+            "Answer: 18\nCheck the answer: 18 / 2 = 9",
             "[[18]]",
             "I give it 18 out of 20.",
             "9 * 2 = 18\nSo she gets 18 eggs to make 3 cakes.",

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.tables.answers.extraction import LETTER, NAME, NUMBER, TEXT, Extractor, is_name
-from jaxdeleg.tables.answers.replies import conclusion, declines, marked
+from jaxdeleg.tables.answers.replies import SHORT, conclusion, declines, marked
 from jaxdeleg.tables.answers.rule import AnswerRule
 from jaxdeleg.tables.answers.spelling import is_program_output, normal_form, unwrapped
 from jaxdeleg.tables.codes import BLANK, Coded
@@ -26,7 +26,6 @@ from jaxdeleg.tables.codes import BLANK, Coded
 KINDS = ("auto", "none", "choice", "number", "math", "json:FIELD", "regex:PATTERN")
 
 _ITEMS, _REPLIES = 2000, 20_000  # The rule is chosen from about so many, spread over the table.
-_LONGEST = 80  # A longer text is prose.
 _MOST_NAMES = 256
 _FORM_SHARE = 0.03  # A form is looked for if this share of the items has it.
 _AMONG_TEXTS_SHARE = 0.2  # Among texts, letters and numbers need this share.
@@ -170,7 +169,7 @@ def _item_form(item: _Item, form_of: Callable[[str], str]) -> str:
         return form
     if item.label:
         return form_of(item.label)
-    sentences = [reply for reply in item.replies if _SENTENCE.search(reply[-_LONGEST:])]
+    sentences = [reply for reply in item.replies if _SENTENCE.search(reply[-SHORT:])]
     for form, find in _IN_SENTENCES.items():  # Agents that agree on it are answering with it.
         agreed = max(Counter(filter(None, map(find, sentences))).values(), default=0)
         if agreed > 1 and 2 * agreed >= len(item.replies):
@@ -181,9 +180,9 @@ def _item_form(item: _Item, form_of: Callable[[str], str]) -> str:
 def _short(reply: str) -> str | None:
     """Returns the answer that a reply marks or consists of, or None for other prose."""
     text = conclusion(reply).strip()
-    is_short = len(text) <= _LONGEST and "\n" not in text
+    is_short = len(text) <= SHORT and "\n" not in text
     answer = _STATED(text) if is_short or marked(text) else None
-    return answer if answer and len(answer) <= _LONGEST else None
+    return answer if answer and len(answer) <= SHORT else None
 
 
 def _form(reply: str) -> str:
@@ -232,7 +231,7 @@ def _spelling_counts(items: list[_Item], is_open: bool) -> bool:
 
     @cache
     def is_output(text: str) -> bool:
-        is_string = is_open and len(text) <= _LONGEST and _STRING.search(text)
+        is_string = is_open and len(text) <= SHORT and _STRING.search(text)
         return bool(is_string) or is_program_output(unwrapped(text))
 
     followed: dict[str, Counter[str]] = defaultdict(Counter)

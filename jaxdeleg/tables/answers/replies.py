@@ -9,6 +9,8 @@ from jaxdeleg.tables.answers.spelling import braced
 
 WINDOW = 400
 """The most characters of one statement that are read, which keeps all work linear."""
+SHORT = 80
+"""A longer text is prose, and no answer as it stands."""
 _MOST_TRIES = 8  # Of each kind of marker, only so many are looked at.
 
 _REASONING = "think|thinking|thought|reasoning|scratchpad|analysis"
@@ -22,7 +24,9 @@ _AFTER_ANSWER = re.compile(
     r" (?:is|(?:would|should|must|will) be)\b:?)(?:\*\*(?=\s))?:?\s*",
     re.IGNORECASE,
 )
-_NOT_THE_ANSWER = re.compile(rb"(?:\b(?:if|whether|wrong|incorrect|your|no)(?: the)? |/)$")
+_NOT_THE_ANSWER = re.compile(
+    rb"(?:\b(?:if|whether|wrong|incorrect|your|no|verify|check|checking)(?: the| our| my)? |/)$"
+)
 _FIELD = re.compile(r"\s*(?:(?:label|class|category|sentiment|verdict|prediction)\**:\**\s+)", re.I)
 _CANNOT = (
     r"(?:(?: am|'m) (?:sorry,|not (?:sure|certain|able)|unsure|unable)"
@@ -33,7 +37,8 @@ _CANNOT = (
 )
 _DECLINES = re.compile(f"I{_CANNOT}")  # In lower case, as `I Don't Know` is a title.
 _OPENS_DECLINING = re.compile(
-    rf"i{_CANNOT}|(?i:sorry,|as an AI\b|no idea\W*$|not sure\b|(?:\w*error|HTTP)(?::| code| \d{{3}}))"
+    rf"i{_CANNOT}|(?i:sorry,|as an AI\b|no idea\W*$|not sure\b"
+    r"|(?:\w*error|HTTP)(?::| code| \d{3}))"
 )
 _JSON = json.JSONDecoder(strict=False)
 _SENTENCE_END = re.compile(r"\s(?<=[.!?]\s)\s*(?=[A-Z])")
