@@ -12,6 +12,7 @@ LIMITS = {
     (CELLS := "cells (items x agents x samples)"): 200_000_000,
     (NAME_LENGTH := "characters in a column's name"): 1_000,
     (CELL_BYTES := "bytes in one cell"): 1_000_000,
+    (WORKBOOK_TEXT := "bytes of repeated text in a workbook"): 500_000_000,
     (FILE_BYTES := "bytes in one file, unpacked"): 4 * 2**30,
     (ARCHIVE_BYTES := "bytes in one archive, unpacked"): 16 * 2**30,
 }

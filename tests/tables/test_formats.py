@@ -157,3 +157,36 @@ def test_columns_can_be_named_joined_and_left_out(write, refusal):
     np.testing.assert_equal([table.items, table.group], [["art/1", "law/1"], ["art", "law"]])
     assert "no single column 'gold'" in refusal(path, columns=columns | {"label": "gold"})
     assert "'lable' is not one of" in refusal(path, columns={"lable": "said"})
+
+
+def test_quoted_cells_may_follow_a_space(write, assert_same):
+    spaced = write('item, agent, answer\n1, "a", "x, ""y"""\n2,"a","say, "" and, "\n', "a.csv")
+    assert_same(load(spaced), load(write('item,agent,answer\n1,a,"x, ""y"""\n2,a,"say, "" and, "')))
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("position", range(4))
+@pytest.mark.parametrize("closing", ['a 12" pizza', 'it is 12"'])
+def test_a_stray_quotation_mark_swallows_no_rows(write, refusal, separator, position, closing):
+    texts = ["text", "Plain", '"Good film', "Plain too", closing, "Last"]
+    rows = [["id", "model", "answer"], *([str(n), "m", "yes"] for n in range(5))]
+    for row, text in zip(rows, texts, strict=True):
+        row.insert(position, text)
+    assert "row 3: a quotation mark" in refusal(write("\n".join(map(separator.join, rows))))
+
+
+def test_texts_with_lines_and_separators_in_them_are_read_whole(write):
+    rng = np.random.default_rng(0)
+    texts = ["".join(rng.choice([*'1 ,,\n"', "so"], 20)) + "?" for _ in range(500)]
+    rows = pd.DataFrame({"id": range(1000, 1500), "model": "m", "text": texts, "answer": "x"})
+    assert list(load(write(rows.to_csv(index=False))).text) == [text.strip() for text in texts]
+
+
+def test_a_row_may_end_early_only_before_idle_columns(write, refusal):
+    rows = "item,agent,answer,checked\n1,a,x\n\n2,a,y,yes\n3,a,z\n"
+    table = load(write(rows))
+    assert [table.vocabulary[code] for code in table.answer.ravel()] == ["x", "y", "z"]
+    assert "row 6: the agent is blank" in refusal(write(rows + "4,,x"))
+    message = refusal(write(rows.replace("checked", "label")))
+    assert "row 2: 3 cells where the header has 4; there is none for 'label'" in message
+    assert "row 4: 2 cells" in refusal(write("item,a,b\n1,x,x\n2,x,y\n3,y\n"))

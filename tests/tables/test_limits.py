@@ -25,11 +25,19 @@ def wide(agents):
     return b"item," + b",".join(b"model-%d" % each for each in range(agents)) + b"\n"
 
 
-def far_cell():
-    """A workbook whose only cell is the last that Excel has."""
-    parts, name = unzipped(TABLES["workbook"]["book.xlsx"]), "xl/worksheets/sheet1.xml"
-    cell = b'<row r="1048576"><c r="XFD1048576"><v>1</v></c></row>'
-    return zipped(parts | {name: b"<worksheet><sheetData>%s</sheetData></worksheet>" % cell})
+def book(rows, shared=b""):
+    """A workbook whose first sheet has these rows, and whose first shared text is this."""
+    parts = unzipped(TABLES["workbook"]["book.xlsx"])
+    parts["xl/worksheets/sheet1.xml"] = b"<worksheet><sheetData>%s</sheetData></worksheet>" % rows
+    return zipped(parts | {"xl/sharedStrings.xml": b"<sst><si><t>%s</t></si></sst>" % shared})
+
+
+def cells_at(*places):
+    return book(b"".join(b'<row><c r="%s"><v>1</v></c></row>' % place for place in places))
+
+
+def repeated_text():
+    return book(b'<row><c t="s"><v>0</v></c></row>' * 20_000, b"x" * 30_000)
 
 
 PAST = {
@@ -41,7 +49,10 @@ PAST = {
     "deep.json": (lambda: b"[" * 10**6, "recursion"),
     "keys.json": (lambda: json.dumps(KEYS), "121,000,000 values"),
     "keys.jsonl": (lambda: "\n".join(map(json.dumps, KEYS)), "121,000,000 values"),
-    "far.xlsx": (far_cell, "17,179,869,184 values"),
+    "far.xlsx": (lambda: cells_at(b"XFD1048576"), "17,179,869,184 values"),
+    "stray.xlsx": (lambda: cells_at(b"A1", b"CP1048576"), "reaches to CP1048576"),
+    "low.xlsx": (lambda: cells_at(b"A1", b"E1048576"), "reaches to E1048576"),
+    "repeated.xlsx": (repeated_text, "bytes of repeated text"),
     "bzip2.eval": (lambda: zipped({"header.json": b"{}"}, zipfile.ZIP_BZIP2), "another method"),
     "dear.csv": (lambda: b"item,a,a_cost\n1,B,1e39", "above 1e+30"),
 }

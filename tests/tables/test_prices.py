@@ -1,3 +1,6 @@
+import json
+
+import pandas as pd
 import pytest
 
 from jaxdeleg.tables import load
@@ -81,3 +84,71 @@ def test_a_bad_cost_of_one_answer_is_refused(write, refusal, cost, expected):
     message = refusal(write(f"item,agent,answer,cost\n1,a,x,1\n2,a,x,{cost}\n"))
     assert "row 3" in message
     assert expected in message
+
+
+@pytest.mark.parametrize(
+    "header, a",
+    [
+        ("input $/token,output $/token", "2e-6,1e-5"),
+        ("Input (USD/tok),Output (USD/tok)", "2e-6,1e-5"),
+        ('"Input / 1,000 tokens","Output / 1,000 tokens"', "0.002,0.01"),
+        ("inputPricePer1M,outputPricePer1M", "2,10"),
+    ],
+)
+def test_the_unit_of_a_price_is_read_from_its_name(answers, write, header, a):
+    table = load(answers, agents=write(f"model,{header}\na,{a}"))
+    assert table.cost.item() == pytest.approx(0.003)
+
+
+def test_a_price_per_token_under_a_name_without_a_unit_is_refused(answers, write, refusal):
+    prices = write("agent,input_price,output_price\na,2e-6,1e-5")
+    assert "very little for a million tokens" in refusal(answers, agents=prices)
+
+
+# 400 fresh tokens x 2 + 600 cached x (0.5, or else 2) + 100 x 10, in millionths.
+@pytest.mark.parametrize("cached_price, expected", [("0.5", 2100e-6), ("", 3000e-6)])
+def test_cached_tokens_are_a_part_of_the_input(write, refusal, cached_price, expected):
+    rows = "item,agent,answer,input_tokens,output_tokens,cached_tokens\n"
+    rows += "1,a,x,1000,100,600\n2,a,x,1000,100,\n"
+    prices = f"agent,input_price,cached_input_price,output_price\na,2,{cached_price},10"
+    prices = write(prices, "prices.csv")
+    assert load(write(rows), agents=prices).cost.ravel() == pytest.approx([expected, 0.003])
+    assert "more than the input" in refusal(write(rows.replace("600", "6000")), agents=prices)
+
+
+def test_a_price_list_may_hold_more_models_but_a_slip_drops_no_agent(answers, write, refusal):
+    others = "".join(f"other-{n},on request\n" for n in range(9)) + "other-1,2\n"
+    table = load(answers, agents=write(f"agent,cost\nc,3\n{others}a,1\nb,2"))
+    assert (table.agents, table.cost.ravel().tolist()) == (("c", "a", "b"), [3, 1, 2])
+    assert "no price for 'b'" in refusal(answers, agents=write(f"agent,cost\nc,3\n{others}a,1"))
+    assert "'bb' has no answers" in refusal(answers, agents={"a": 1, "bb": 2})
+    assert "'d' has no answers" in refusal(answers, agents=["a", "b", "c", "d"])
+
+
+def test_litellms_price_file(write, refusal):
+    def model(price, **more):
+        return {"input_cost_per_token": price, "output_cost_per_token": 0, "mode": "chat"} | more
+
+    prices = {
+        "sample_spec": model(0, max_tokens="a remark", search_context_cost_per_query={"low": 0}),
+        "paint": {"output_cost_per_image": 1, "input_cost_per_pixel": 1},
+        "one": model(1e-3, cache_read_input_token_cost=1e-4, input_cost_per_token_batches=5e-4),
+        "azure/one": model(2e-3),
+        "host/two": model(3e-3),
+        "host/three": model(1),
+        "other/three": model(2),
+    }
+    path = write(json.dumps(prices, indent=4), "prices.json")
+    rows = pd.DataFrame(
+        {"item": 1, "agent": ["openai:chat:one", "azure/one", "two"], "answer": "x"}
+    )
+    rows = rows.assign(input_tokens=1000, cached_tokens=500, output_tokens=1)
+    assert load(rows, agents=path).cost.ravel() == pytest.approx([0.55, 2, 3])
+    assert "any of 'host/three', 'other/three'" in refusal(
+        rows[:1].assign(agent="three"), agents=path
+    )
+
+
+def test_a_list_of_exact_names_selects_no_other_providers_agent():
+    rows = pd.DataFrame({"item": 1, "agent": ["one", "azure/one"], "answer": "x"})
+    assert load(rows, agents={"one": 1}).agents == ("one",)

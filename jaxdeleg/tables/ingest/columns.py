@@ -6,15 +6,20 @@ from collections.abc import Mapping, Sequence
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 
+RECORD_KEY = "record_key"
+"""The column that holds the names under which a JSON object keeps its records."""
+
 # For each role, tiers of names. The first tier with a match wins; two matches in it are ambiguous.
 # Roles choose in this order, so `task` is the item if nothing better is, and otherwise the group.
 SYNONYMS = {
     "item": (
         "item item_id",
         "question_id qid doc_id example_id instance_id problem_id task_id prompt_id",
+        "custom_id",
         "id uid uuid",
         "sample_id",
         "idx index",
+        RECORD_KEY,
         "task",
         "question problem example instance image file filename",
         "text prompt input",
@@ -37,12 +42,12 @@ SYNONYMS = {
     "sample": ("sample", "epoch repeat trial attempt sample_index sample_id"),
     "score": ("score", "correct is_correct", "acc accuracy exact_match"),
     "cost": ("cost", "price cost_usd price_usd total_cost cost_per_call price_per_call"),
-    "confidence": ("confidence", "conf probability prob"),
+    "confidence": ("confidence", "conf probability prob confidence_pct confidence_percent"),
     "latency": ("latency", "latency_s latency_ms latency_seconds duration seconds"),
     "input_tokens": ("input_tokens", "prompt_tokens tokens_in"),
     "output_tokens": ("output_tokens", "completion_tokens tokens_out"),
     "cached_tokens": ("cached_tokens", "cached_input_tokens prompt_cache_hit_tokens"),
-    "group": ("group", "subject", "category", "topic", "task", "dataset"),
+    "group": ("group", "subject", "category", "topic", "task", "dataset", "dataset_name eval_name"),
     "text": ("text", "question", "problem", "prompt", "input"),
 }
 TOKENS = ("input_tokens", "output_tokens", "cached_tokens")
@@ -65,9 +70,15 @@ _TIERS = {
 _KNOWN = {name for tiers in _TIERS.values() for tier in tiers for name in tier}
 
 
+def words(name: str) -> list[str]:
+    """Returns the words in a column's name, in lower case."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
 def known_names(chosen: Mapping[str, str]) -> set[str]:
     """Returns the `key` of every name by which a header can be recognised."""
-    named = {key(part) for name in chosen.values() for part in (name, *name.split("+"))}
+    named = {key(part) for name in chosen.values() for part in (name, *re.split(r"[+.]", name))}
+    named |= {key(part) for name in chosen.values() for part in name.split("+")}
     return (_KNOWN | named) - {""}
 
 

@@ -17,19 +17,16 @@ from jaxdeleg.tables.ingest.columns import (
     Roles,
     find_roles,
     key,
-    known_names,
     require,
 )
+from jaxdeleg.tables.ingest.evidence import RIVAL, check_label, check_verdicts
+from jaxdeleg.tables.ingest.exports import as_export
+from jaxdeleg.tables.ingest.nested import with_paths
 from jaxdeleg.tables.ingest.options import Options
 from jaxdeleg.tables.ingest.sheet import Sheet, stack
+from jaxdeleg.tables.ingest.wide import agent_columns
 
-_REMARKS = "choices comment comments difficulty note notes options remark remarks source split"
-_NOT_AGENTS = known_names({}).union(_REMARKS.split())
-_AGENT_COLUMN = re.compile(
-    r"(.+?)[\s_.|:/-]+(answer|prediction|score|(?:total_)?cost|confidence|latency"
-    r"|input_tokens|output_tokens)",
-    re.IGNORECASE,
-)
+_PERCENT = re.compile(r"%|pct|percent", re.IGNORECASE)
 
 
 def answer_rows(
@@ -43,8 +40,10 @@ def answer_rows(
         agent: Who gave the answers, if the table is long and does not say.
         has_items: Whether a table of items comes with it, where chosen columns may be instead.
     """
+    sheet, options = as_export(sheet, options)
+    sheet = with_paths(sheet, options.columns, options.features)
     names = sheet.cells.column_names
-    chosen = _present(options, sheet, ITEM_ROLES[1:]) if has_items else options.columns
+    chosen = _present(options, sheet, ITEM_ROLES[1:] if has_items else ())
     roles = find_roles(names, chosen, sheet.name)
     roles |= _features(names, roles, options)
     if "item" not in roles and "agent" not in roles and _is_unnamed(names[0]):
@@ -62,6 +61,8 @@ def answer_rows(
 
 def item_rows(sheet: Sheet, options: Options) -> Sheet:
     """Returns the label, group and text in a table with a row for each item."""
+    of_items = {role: name for role, name in options.columns.items() if role in ITEM_ROLES}
+    sheet = with_paths(sheet, of_items, options.features)
     names = sheet.cells.column_names
     roles = find_roles(names, _present(options, sheet, ITEM_ROLES), sheet.name, ITEM_ROLES)
     roles |= _features(names, roles, options)
@@ -71,7 +72,7 @@ def item_rows(sheet: Sheet, options: Options) -> Sheet:
 
 def _features(names: list[str], roles: Roles, options: Options) -> Roles:
     """Returns a role for each of the user's feature columns that this sheet has."""
-    wanted = {key(each): each for each in options.features}
+    wanted = {key(name): name for name in options.features}
     for role, columns in roles.items():
         if role not in ("group", "text", "item") and key(columns[0]) in wanted:
             raise InputError(
@@ -104,8 +105,26 @@ def _long(sheet: Sheet, roles: Roles, options: Options, agent: str | None) -> Sh
                 f"{sheet.name}: the columns {listed(roles['answer'] + rival)} could each be the "
                 "answer; choose with --columns answer=NAME,label=NAME"
             )
-    rows = _with_unused(_by_role(sheet, roles), sheet, roles)
+    check_label(sheet, roles, options, roles.get("answer", ()))
+    check_verdicts(sheet, roles, options)
+    rows = _with_unused(_by_role(sheet, roles | _rival_ids(names, roles, options)), sheet, roles)
     return rows if "agent" in roles else _of_agent(rows, str(agent))
+
+
+def _rival_ids(names: list[str], roles: Roles, options: Options) -> Roles:
+    """Returns the column that would be the item, were it not for one that may number the rows."""
+    if "item" in options.columns or key(roles["item"][0]) not in (
+        "id",
+        "uid",
+        "uuid",
+        "idx",
+        "index",
+    ):
+        return {}
+    for name in names:
+        if name not in roles["item"] and find_roles([name], {}, "", ["item"]):
+            return {f"{RIVAL}{name}": (name,)}
+    return {}
 
 
 def _wide(sheet: Sheet, roles: Roles, options: Options) -> Sheet:
@@ -113,24 +132,14 @@ def _wide(sheet: Sheet, roles: Roles, options: Options) -> Sheet:
     names = [
         name for name in sheet.cells.column_names if name not in used and not _is_unnamed(name)
     ]
-    names = [name for name in names if key(name) not in _NOT_AGENTS]
-    main = "answer" if options.cells == "answers" else "score"
-    parts = {name: _AGENT_COLUMN.fullmatch(name) for name in names}
-    agents: dict[str, Roles] = {}
-    for name, part in parts.items():
-        agent, role = name, main
-        if part:
-            agent, role = part[1], next(iter(find_roles([part[2]], {}, sheet.name)))
-        if role in agents.setdefault(agent, {}):
-            raise InputError(f"{sheet.name}: two columns give the {role} of {listed([agent])}")
-        agents[agent][role] = (name,)
-    answering = {agent: own for agent, own in agents.items() if own.keys() & {"answer", "score"}}
+    check_label(sheet, roles, options, names)
+    answering = agent_columns(sheet, names, roles, options.cells)
     if not answering:
         require(roles, "agent", sheet.cells.column_names, sheet.name)
     check_limit(AGENTS, len(answering), sheet.name)
     check_limit(ROWS, len(answering) * len(sheet), sheet.name)
-    each = [_of_agent(_by_role(sheet, roles | own), agent) for agent, own in answering.items()]
-    rows = stack(each, sheet.name)
+    parts = [_of_agent(_by_role(sheet, roles | own), agent) for agent, own in answering.items()]
+    rows = stack(parts, sheet.name)
     note = f"Read as a wide table of {counted(len(answering), 'agent')}, a column each."
     rows = replace(rows, notes=(*rows.notes, note))
     read = {f"{agent} {role}": own[role] for agent, own in answering.items() for role in own}
@@ -138,10 +147,13 @@ def _wide(sheet: Sheet, roles: Roles, options: Options) -> Sheet:
 
 
 def _by_role(sheet: Sheet, roles: Roles) -> Sheet:
-    numbers = sheet.all_numbers([roles[role][0] for role in MEASURES if role in roles])
+    measures = [roles[role][0] for role in MEASURES if role in roles]
+    numbers = sheet.all_numbers(measures, "; if the column has another role, say so with --columns")
     cells = {}
     for role, columns in roles.items():
-        if role in MEASURES:
+        if role in ("score", "confidence") and _PERCENT.search(columns[0]):
+            cells[role] = _from_percent(numbers[columns[0]], sheet.cells[columns[0]])
+        elif role in MEASURES:
             cells[role] = numbers[columns[0]]
         elif len(columns) == 1:
             cells[role] = sheet.cells[columns[0]]
@@ -151,6 +163,13 @@ def _by_role(sheet: Sheet, roles: Roles) -> Sheet:
     return replace(sheet, cells=pa.table(cells))
 
 
+def _from_percent(values: np.ndarray, cells: pa.ChunkedArray) -> np.ndarray:
+    """Returns a column headed `%` as shares, unless it holds shares, as Excel's cells do."""
+    bare = ~np.asarray(pc.match_substring(as_text(cells), "%").fill_null(False))
+    is_percent = np.count_nonzero(values[bare] > 1) > np.count_nonzero(values[bare] > 0) / 2
+    return np.where(bare & is_percent, values / 100, values)
+
+
 def _of_agent(rows: Sheet, agent: str) -> Sheet:
     name = pa.scalar(storable(agent), pa.dictionary(pa.int8(), pa.string()))
     return replace(rows, cells=rows.cells.append_column("agent", pa.repeat(name, len(rows))))
@@ -158,6 +177,7 @@ def _of_agent(rows: Sheet, agent: str) -> Sheet:
 
 def _with_unused(rows: Sheet, sheet: Sheet, roles: Roles) -> Sheet:
     used = {name for columns in roles.values() for name in columns}
+    used |= {name.removeprefix(f"{sheet.root}.").partition(".")[0] for name in used}
     unused = [
         name for name in sheet.cells.column_names if name not in used and not _is_unnamed(name)
     ]

@@ -1,6 +1,7 @@
 """Which agents to use, and what each of their calls costs."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,82 +9,90 @@ import numpy as np
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.limits import MAX_AMOUNT
-from jaxdeleg.messages import listed, quoted
+from jaxdeleg.messages import counted, listed, quoted
 from jaxdeleg.tables.codes import BLANK
-from jaxdeleg.tables.ingest.columns import find_roles, key
+from jaxdeleg.tables.ingest.columns import RECORD_KEY, find_roles, key
+from jaxdeleg.tables.ingest.price_columns import (
+    CACHED,
+    CALL,
+    INPUT,
+    OUTPUT,
+    PriceColumn,
+    price_columns,
+)
 from jaxdeleg.tables.ingest.sheet import NO_AMOUNT, Sheet
 from jaxdeleg.tables.matching import folded
 
-_SIDES = {
-    "input_tokens": {"input", "in", "prompt"},
-    "output_tokens": {"output", "out", "completion"},
-}
-_MONEY = {"cost", "price", "usd", "eur", "dollars", "rate", "per"}
-_MILLION = {"million", "m", "1m", "mtok", "mtoken", "mtokens"}
-_THOUSAND = {"thousand", "k", "1k", "1000"}
-_TOKEN = {"token", "tokens", "tok"}
-_CALL = {"call", "calls", "request", "requests", "answer", "query"}
+_LEAST_PER_MILLION = 1e-3  # No host charges less for a million tokens.
 
 
 class Prices(NamedTuple):
-    """A table of agents.
+    """A table of agents. Only the rows of agents that have answers are ever read as prices.
 
     Attributes:
         agents: The agents that it lists, in its order.
-        rates: Each agent's price of a `call` and of one of its `input_tokens` or `output_tokens`,
-            for those of the three that have a column. NaN where blank.
+        rates: The column with the price of a call, and of each kind of token, where there is one.
         sheet: The table, which has a row for each agent.
+        unused: The columns that hold other prices.
     """
 
     agents: list[str]
-    rates: dict[str, np.ndarray]
+    rates: dict[str, PriceColumn]
     sheet: Sheet
+    unused: list[str]
 
 
 def read_prices(sheet: Sheet, agent_column: str | None = None) -> Prices:
     """Reads a table of agents, with or without prices."""
     names = sheet.cells.column_names
     found = find_roles(names, {}, sheet.name, ["agent"]).get("agent", ())
-    found += tuple(name for name in names if key(name) in ("name", key(agent_column or "name")))
+    for other in (RECORD_KEY, agent_column or "name", "name"):
+        found += tuple(name for name in names if key(name) == key(other))
     if not found:
         raise InputError(f"{sheet.name}: no agent column among {listed(names)}")
     coded = sheet.coded(found[0])
     if (coded.codes == BLANK).any():
         sheet.refuse(coded.codes == BLANK, "the agent is blank")
-    repeated = np.ones(len(sheet), bool)
-    repeated[np.unique(coded.codes, return_index=True)[1]] = False
-    if repeated.any():
-        sheet.refuse(repeated, "is listed twice", found[0])
-
-    rates: dict[str, np.ndarray] = {}
-    for name in names:
-        if not (meaning := _price_column(name, sheet.name)):
-            continue
-        unit, count = meaning
-        if unit in rates:
-            raise InputError(f"{sheet.name}: {quoted(name)} is a second price for the same thing")
-        rates[unit] = sheet.numbers(name) / count
-        if (wrong := (rates[unit] < 0) | (rates[unit] > MAX_AMOUNT)).any():
-            agent = quoted(coded.strings()[wrong.argmax()])
-            sheet.refuse(wrong, f"of {agent} {NO_AMOUNT}", name)
-    if len(sides := rates.keys() & _SIDES) == 1:
-        lacking = (_SIDES.keys() - sides).pop().replace("_", " ")
-        raise InputError(f"{sheet.name}: no price per million {lacking} among {listed(names)}")
-    return Prices(list(coded.strings()), rates, sheet)
+    rates, unused = price_columns(names, sheet.name)
+    return Prices(list(coded.strings()), rates, sheet, unused)
 
 
 def select(prices: Prices, agents: Sequence[str]) -> np.ndarray:
-    """Returns the position in `agents` of each agent that the table lists."""
-    positions = _positions(prices.agents, agents)
-    if (positions == BLANK).any():
-        row = int(positions.argmin())
+    """Returns the position in `agents` of each agent that the table lists, in the table's order.
+
+    A price list may hold further names, but only if it leaves no agent out: otherwise one of those
+    names may be that agent's, mistyped.
+    """
+    listing = _listing(prices, agents)
+    unknown = np.setdiff1d(np.arange(len(prices.agents)), listing)
+    unlisted = [agent for agent, row in zip(agents, listing, strict=True) if row == BLANK]
+    if prices.rates and unlisted and len(unknown) > len(agents):
         raise InputError(
-            f"{prices.sheet.place(row)}: the agent {quoted(prices.agents[row])} has no answers; "
-            f"those that do are {listed(agents)}"
+            f"{prices.sheet.name}: no price for {listed(unlisted)}; add them, or select from a "
+            "list that names only agents with answers"
         )
-    if len(set(positions)) < len(positions):
-        prices.sheet.refuse(np.bincount(positions)[positions] > 1, "this agent is listed twice")
-    return positions
+    if len(unknown) and (unlisted or not prices.rates):
+        raise InputError(
+            f"{prices.sheet.place(unknown[0])}: the agent {quoted(prices.agents[unknown[0]])} has "
+            f"no answers; those that do are {listed(agents)}"
+        )
+    return np.argsort(listing, kind="stable")[len(unlisted) :]
+
+
+def price_notes(prices: Prices, agents: Sequence[str]) -> list[str]:
+    """Returns what was assumed or passed over in pricing the agents by a table."""
+    listing = _listing(prices, agents)
+    used = _rows_of(prices, listing)
+    notes = [
+        f"{quoted(agent)} has the price of {quoted(prices.agents[row])}."
+        for agent, row in zip(agents, listing, strict=True)
+        if row != BLANK and folded(agent) != folded(prices.agents[row])
+    ]
+    if further := len(prices.agents) - len(used):
+        notes.append(f"{used.name} also lists {counted(further, 'agent')} without answers.")
+    if unused := [name for name in prices.unused if len(used.coded(name).texts)]:
+        notes.append(f"Prices in {used.name} that were not used: {listed(unused, 5)}.")
+    return notes
 
 
 def row_costs(
@@ -124,50 +133,103 @@ def row_costs(
 
 def _apply(prices: Prices, rows: Sheet, agent: np.ndarray, agents: Sequence[str]) -> np.ndarray:
     """Returns what each row costs at the given prices; NaN for an agent without them."""
-    listing = _positions(agents, prices.agents)
-    rates = {unit: np.append(rate, np.nan)[listing] for unit, rate in prices.rates.items()}
-    per_call = rates.pop("call", np.full(len(agents), np.nan))
-    sides = np.isfinite(np.array([*rates.values()]).reshape(-1, len(agents))).sum(0)
+    rates = _rates(prices, agents)
+    per_call = rates.get(CALL, np.full(len(agents), np.nan))
+    if INPUT not in rates:
+        return per_call[agent]
+    sides = np.isfinite([rates[INPUT], rates[OUTPUT]]).sum(0)
     cost = np.where(sides == 0, per_call, np.where(sides == 2, np.nan_to_num(per_call), np.nan))
     cost = cost[agent]
-    for unit, rate in rates.items():
-        charged, tokens = (rate > 0)[agent], rows.numbers(unit)
+    for unit in (INPUT, OUTPUT):
+        rate, tokens = rates[unit], rows.numbers(unit)
+        charged = (rate > 0)[agent]
         if (wrong := charged & ~((tokens >= 0) & (tokens <= MAX_AMOUNT))).any():
             name = quoted(agents[agent[wrong.argmax()]])
             what = unit.replace("_", " ")
             rows.refuse(wrong, f"no count of {what}, by which {prices.sheet.name} prices {name}")
         cost += np.multiply(rate[agent], tokens, out=np.zeros(len(cost)), where=charged)
+    if CACHED in rates and CACHED in rows:
+        cached = np.nan_to_num(rows.amounts(CACHED))
+        if (wrong := cached > rows.numbers(INPUT)).any():
+            rows.refuse(wrong, "is more than the input tokens, which must include them", CACHED)
+        cost -= np.nan_to_num(rates[INPUT] - rates[CACHED])[agent] * cached
+        np.maximum(cost, 0, out=cost)  # Rounding can leave a free answer just below 0.
     if (wrong := cost > MAX_AMOUNT).any():
         rows.refuse(wrong, f"at the prices of {prices.sheet.name}, the cost {NO_AMOUNT}")
     return cost
 
 
-def _positions(wanted: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    """Finds each wanted name, in another letter case if that leaves no doubt, or gives `BLANK`."""
-    exact = {name: position for position, name in enumerate(names)}
+def _rates(prices: Prices, agents: Sequence[str]) -> dict[str, np.ndarray]:
+    """Returns each agent's price of one call, and of one token of each kind. NaN where blank."""
+    listing = _listing(prices, agents)
+    used, rows = _rows_of(prices, listing), np.unique(listing[listing != BLANK])
+    position = np.where(listing == BLANK, BLANK, np.searchsorted(rows, listing))
+    numbers = used.all_numbers([column.name for column in prices.rates.values()])
+    rates = {}
+    for unit, (name, quantity) in prices.rates.items():
+        values = numbers[name]
+        if (wrong := (values < 0) | (values > MAX_AMOUNT)).any():
+            agent = quoted(prices.agents[rows[wrong.argmax()]])
+            used.refuse(wrong, f"of {agent} {NO_AMOUNT}", name)
+        tiny = (values > 0) & (values < _LEAST_PER_MILLION)
+        if quantity is None and tiny.any() and not (values >= _LEAST_PER_MILLION).any():
+            advice = "end the column's name in _per_token, _per_1k or _per_million"
+            used.refuse(tiny, f"is very little for a million tokens; {advice}", name)
+        rates[unit] = np.append(values / (quantity or 1e6), np.nan)[position]
+    return rates
+
+
+def _rows_of(prices: Prices, listing: np.ndarray) -> Sheet:
+    return prices.sheet.where(np.isin(np.arange(len(prices.agents)), listing))
+
+
+def _listing(prices: Prices, agents: Sequence[str]) -> np.ndarray:
+    """Returns the row that lists each agent, or `BLANK`.
+
+    Letter case is ignored where that leaves no doubt. So is a provider's prefix, if the table has
+    prices and names that no agent bears: a table that names agents exactly selects just those.
+    """
+    spellings = {name: position for position, name in enumerate(agents)}
     by_fold: dict[str, int] = {}
-    for name, position in exact.items():
+    for name, position in spellings.items():
         by_fold[folded(name)] = BLANK if folded(name) in by_fold else position
-    return np.array([exact.get(name, by_fold.get(folded(name), BLANK)) for name in wanted], int)
+    listing = np.full(len(agents), BLANK)
+    for row, name in enumerate(prices.agents):
+        if (position := spellings.get(name, by_fold.get(folded(name), BLANK))) == BLANK:
+            continue
+        if listing[position] != BLANK:
+            raise InputError(f"{prices.sheet.place(row)}: agent {quoted(name)} is listed twice")
+        listing[position] = row
+    unlisted = np.flatnonzero(listing == BLANK)
+    if prices.rates and len(unlisted) and len(agents) - len(unlisted) < len(prices.agents):
+        listing[unlisted] = _without_providers(prices, [agents[place] for place in unlisted])
+    return listing
 
 
-def _price_column(name: str, source: str) -> tuple[str, float] | None:
-    """Returns what a column prices and how many of them, or None if it holds no price."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    words = set(re.findall(r"[a-z0-9]+", re.sub(r"[$€£]", " usd ", spaced)))
-    known = _MONEY | _MILLION | _THOUSAND | _TOKEN | _CALL | {"1"}
-    count = 1e3 if words & _THOUSAND else 1e6 if words & _MILLION else None
-    is_money = bool(words & {"cost", "price", "usd"})
-    per_call = bool(words & _CALL) or (count is None and not words & _TOKEN)
-    if is_money and per_call and words <= known | {"in", "total"}:
-        return "call", count or 1
-    for unit, side in _SIDES.items():
-        counts_tokens = words <= side | {"tokens"} and "tokens" in words
-        if words & side and words <= known | side and not counts_tokens:
-            return unit, count or (1 if {"per", "token"} <= words else 1e6)
-    if is_money and not words & {"cache", "cached"}:
-        raise InputError(
-            f"{source}: cannot tell what the column {quoted(name)} prices; call it "
-            "cost (per call), or input_price and output_price (per million tokens)"
-        )
-    return None
+def _without_providers(prices: Prices, agents: Sequence[str]) -> list[int]:
+    """Finds `openai:gpt-4o` as `gpt-4o`, and `gemini-pro` as `gemini/gemini-pro`."""
+    whole, shortened = defaultdict(list), defaultdict(list)
+    for row, name in enumerate(prices.agents):
+        full, *tails = _tails(name)
+        whole[full].append(row)
+        for tail in tails:
+            shortened[tail].append(row)
+    listing = []
+    for agent in agents:
+        tails = _tails(agent)
+        rows = next((whole[tail] for tail in tails if tail in whole), shortened[tails[0]])
+        if len(rows) > 1:
+            raise InputError(
+                f"{prices.sheet.name}: {quoted(agent)} could be any of "
+                f"{listed([prices.agents[row] for row in rows], 5)}; give it one of these names"
+            )
+        listing.append(rows[0] if rows else BLANK)
+    return listing
+
+
+def _tails(name: str) -> list[str]:
+    """Returns a name whole, and then without each further prefix. In `qwen:7b`, `7b` is a tag."""
+    parts = re.split(
+        r"/|:(?=[a-z])(?!latest$|free$)", re.sub(r"#\d+$", "", folded(name)), maxsplit=5
+    )
+    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NoReturn, Self
 
 import numpy as np
@@ -34,12 +35,16 @@ class Sheet:
         name: What to call the whole sheet in a message.
         place: What to call one row in a message: the file, and where in it.
         notes: What was skipped or assumed in reading it.
+        path: The file that it was read from, if any.
+        root: The dotted path to the records within a JSON object.
     """
 
     cells: pa.Table
     name: str
     place: Callable[[int], str]
     notes: tuple[str, ...] = ()
+    path: Path | None = None
+    root: str = ""
 
     def __len__(self) -> int:
         return self.cells.num_rows
@@ -74,7 +79,7 @@ class Sheet:
         if sizes.max(initial=0) > LIMITS[CELL_BYTES]:
             longest = self.place(int((coded.codes == sizes.argmax()).argmax()))
             check_limit(CELL_BYTES, int(sizes.max()), longest)
-        return coded
+        return _whole_ids(coded) if column == "item" else coded
 
     def numbers(self, column: str) -> np.ndarray:
         """Returns a column as floats, NaN where it is blank or missing."""
@@ -87,8 +92,11 @@ class Sheet:
             self.refuse(wrong, NO_AMOUNT, column)
         return values
 
-    def all_numbers(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
-        """Returns columns that share a decimal mark as floats: `0,5`, `50%` or `$0.50`."""
+    def all_numbers(self, columns: Sequence[str], advice: str = "") -> dict[str, np.ndarray]:
+        """Returns columns that share a decimal mark as floats: `0,5`, `50%` or `$0.50`.
+
+        The `advice` ends the message about a cell that is no number.
+        """
         with ThreadPoolExecutor() as pool:
             parsed = pool.map(_plain_numbers, (self.cells[column] for column in columns))
         plain = dict(zip(columns, parsed, strict=True))
@@ -107,7 +115,7 @@ class Sheet:
                 try:
                     values[code] = _number(text, point or ".")
                 except ValueError:
-                    self.refuse(codes == code, "is not a number", column)
+                    self.refuse(codes == code, f"is not a number{advice}", column)
             found[column] = values[codes]
         return found
 
@@ -139,6 +147,14 @@ def stack(sheets: Sequence[Sheet], name: str) -> Sheet:
     ]
     notes = tuple(dict.fromkeys(note for sheet in sheets for note in sheet.notes))
     return Sheet(pa.concat_tables(tables, promote_options="default"), name, place, notes)
+
+
+def _whole_ids(ids: Coded) -> Coded:
+    """Reads `7.0` as `7`: tools write whole numbers so once a column has had a blank."""
+    if not pc.any(pc.ends_with(ids.texts, ".0")).as_py():
+        return ids
+    whole = encode(pc.replace_substring_regex(ids.texts, r"(^|/)(-?\d+)\.0$", r"\1\2"))
+    return Coded(ids.recode(whole.codes), whole.texts)
 
 
 def _plain_numbers(cells: pa.ChunkedArray) -> np.ndarray | None:

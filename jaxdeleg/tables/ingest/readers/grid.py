@@ -45,6 +45,8 @@ def column_of(values: Iterable[object]) -> pa.Array:
 
 def text_of(value: object) -> str | None:
     """Returns a cell as text: a whole number without a point, a list or a mapping as JSON."""
+    if isinstance(value, str):
+        return value if value.isascii() else storable(value)
     if isinstance(value, float | np.floating):
         return None if np.isnan(value) else str(int(value) if value.is_integer() else value)
     if isinstance(value, np.ndarray):

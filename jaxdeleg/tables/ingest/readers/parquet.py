@@ -1,5 +1,6 @@
 """Parquet files."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from jaxdeleg.tables.ingest.readers.grid import sheet_of
 from jaxdeleg.tables.ingest.sheet import Sheet
 
 
-def read(path: Path) -> Sheet:
+def read(path: Path, known: Collection[str]) -> Sheet:
     """Reads every column in its own type. A text that the file holds once stays one text."""
     with reading(path, "Parquet", KeyError):
         data = pa.BufferReader(read_bytes(path))

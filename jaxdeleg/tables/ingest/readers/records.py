@@ -1,8 +1,9 @@
-"""JSON and JSON Lines files, and tables that are lists of such records."""
+"""Tables in JSON: a record on each line, a list of records, or an object that holds them."""
 
 import codecs
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,8 @@ import pyarrow.json
 from jaxdeleg.errors import InputError
 from jaxdeleg.limits import ROWS, SPARSE_VALUES, VALUES, check_limit, check_shape
 from jaxdeleg.storage.formats import parse
-from jaxdeleg.storage.streams import count_lines, reading
+from jaxdeleg.storage.streams import count_lines, format_of, read_bytes, reading
+from jaxdeleg.tables.ingest.readers.envelope import unwrap
 from jaxdeleg.tables.ingest.readers.grid import column_of, sheet_of
 from jaxdeleg.tables.ingest.sheet import Sheet
 
@@ -35,29 +37,37 @@ def records(data: bytes, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"{path}, {place}", value
 
 
-def read(data: bytes, path: Path) -> Sheet:
-    """Reads a table with a record for each row."""
-    if _is_list(data):  # Braces within texts count too, but a list so long would fill any memory.
+def read(path: Path, known: Collection[str]) -> Sheet:
+    """Reads a table with a record for each row. A nested value becomes a cell of JSON."""
+    data = read_bytes(path)
+    is_list, is_object = _is_list(data), _is_object(data, path)
+
+    def place(row: int) -> str:
+        if is_list or is_object:
+            return f"{path}, record {row + 1}"
+        return f"{path}, line {next(islice(_lines(data), row, None), (row + 1,))[0]}"
+
+    if is_list or is_object:  # Braces within texts count too, but so many would fill any memory.
         check_limit(ROWS, data.count(b"{"), path)
-    cells = None if _is_list(data) else _uniform(_as_lines(data), path)
-    if cells is not None:
-        names, columns = cells.column_names, cells.columns
+    elif (cells := _uniform(_as_lines(data), path)) is not None:
+        return sheet_of(cells.column_names, cells.columns, str(path), place)
+    if is_object:
+        rows, root = unwrap(parse(data, path), known, path)
     else:
-        rows = [record for _, record in records(data, path)]
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        _check_shape(len(rows), len(names), data, path)
-        with reading(path, "JSON"):
-            columns = [column_of(row.get(name) for row in rows) for name in names]
-    return sheet_of(
-        names,
-        columns,
-        str(path),
-        lambda row: (
-            f"{path}, record {row + 1}"
-            if _is_list(data)
-            else f"{path}, line {next(islice(_lines(data), row, None), (row + 1,))[0]}"
-        ),
-    )
+        rows, root = [record for _, record in records(data, path)], ""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    _check_shape(len(rows), len(names), data, path)
+    with reading(path, "JSON"):
+        columns = [column_of(row.get(name) for row in rows) for name in names]
+    return replace(sheet_of(names, columns, str(path), place), root=root)
+
+
+def _is_object(data: bytes, path: Path) -> bool:
+    """Returns whether a file is one object, and not an object on each line."""
+    if format_of(path) != ".json" or _is_list(data):
+        return False
+    lines = [line for _, line in islice(_lines(data), 2)]
+    return len(lines) == 1 or (len(lines) == 2 and not lines[0].endswith(b"}"))
 
 
 def _is_list(data: bytes) -> bool:

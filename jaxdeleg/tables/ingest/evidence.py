@@ -1,0 +1,189 @@
+"""Checks that the data agree with the role that a column was given for its name alone.
+
+Each check asks for `--columns`, and a column that the user named is not checked. One odd row
+fails none of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxdeleg.errors import InputError
+from jaxdeleg.messages import listed, quoted
+from jaxdeleg.tables.codes import BLANK, as_text, is_blank
+from jaxdeleg.tables.ingest.columns import Roles, key, words
+from jaxdeleg.tables.ingest.options import Options
+from jaxdeleg.tables.ingest.sheet import Sheet, stack
+
+RIVAL = "rival item "
+"""Starts the name of a column that would be the item if the ids turned out to number the rows."""
+LABEL_WORDS = {"label", "gold", "target", "truth", "true", "ground", "gt", "correct", "expected"}
+VERDICT = r"(?i)^\s*(true|false|yes|no|correct|incorrect|[01](\.0)?)\s*$"
+
+_LABEL_FORMS = {"text", "name", "str", "string", "letter", "idx", "index", "id", "answer", "class"}
+_TRUE = r"(?i)^\s*(true|yes|correct|1(\.0)?)\s*$"
+_PROBES = 10_000  # How many rows are looked at.
+_CLOSE = 0.001  # Scores that differ by less are the same.
+
+
+def probe(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Returns cells from all over a column, at the same rows for each column of a table."""
+    if len(cells) <= _PROBES:
+        return cells
+    length = _PROBES // 20
+    starts = np.linspace(0, len(cells) - length, 20).astype(int)
+    return pa.chunked_array(
+        [part for start in starts for part in cells[start : start + length].chunks]
+    )
+
+
+def share_matching(cells: pa.ChunkedArray, pattern: str) -> float:
+    """Returns the share of a column's filled cells that match a pattern, or NaN if it has none."""
+    texts = as_text(probe(cells))
+    matches = pc.match_substring_regex(texts.filter(~is_blank(texts)), pattern)
+    return pc.mean(matches).as_py() if len(matches) else np.nan
+
+
+def check_label(sheet: Sheet, roles: Roles, options: Options, answers: Sequence[str]) -> None:
+    """Refuses labels that no answer equals, if answers do equal a column like `label_text`."""
+    if "label" not in roles or "label" in options.columns:
+        return
+    names = [name for name in sheet.cells.column_names if name not in roles["label"]]
+    rivals = [name for name in names if {*words(name)} - _LABEL_FORMS <= LABEL_WORDS]
+    rivals = [name for name in rivals if LABEL_WORDS & {*words(name)} and key(name) != "correct"]
+    answers = [name for name in answers if name not in rivals]
+
+    def agreement(label: str) -> float:
+        truth = _plain(sheet.cells[label])
+        shares = [((truth == _plain(sheet.cells[name])) & (truth != "")).mean() for name in answers]
+        return max(shares, default=0)
+
+    own = agreement(roles["label"][0]) if rivals else 0
+    for rival in rivals:
+        if agreement(rival) > max(0.25, 10 * own):
+            raise InputError(
+                f"{sheet.name}: the answers are like {quoted(rival)}, not like "
+                f"{listed(roles['label'])}; choose with --columns label=NAME"
+            )
+
+
+def check_verdicts(sheet: Sheet, roles: Roles, options: Options) -> None:
+    """Refuses a `score` column that a column such as `is_correct` contradicts."""
+    if "score" not in roles or "score" in options.columns:
+        return
+    used = {name for columns in roles.values() for name in columns}
+    for name in sheet.cells.column_names:
+        is_rival = key(name) in ("correct", "iscorrect") and name not in used
+        if is_rival and share_matching(sheet.cells[name], VERDICT) > 0.5:
+            verdicts = _plain(sheet.cells[name])
+            right = verdicts.str.match(_TRUE)
+            score = probe(pa.chunked_array([sheet.numbers(roles["score"][0])])).to_numpy()
+            if _often((abs(score - right) > _CLOSE)[verdicts != ""], 0.05):
+                raise InputError(
+                    f"{sheet.name}: the columns {listed([*roles['score'], name])} differ, and each "
+                    "could be the score; choose with --columns score=NAME"
+                )
+
+
+def checked(tables: Sequence[Sheet], items: Sequence[Sheet], options: Options) -> list[Sheet]:
+    """Checks the ids and scores of all tables together.
+
+    Args:
+        tables: Rows of answers, with columns named by role.
+        items: The tables of items that came with them.
+        options: The user's choices.
+
+    Returns:
+        The tables, without the columns that were kept for these checks alone.
+    """
+    rivals = {name for rows in tables for name in rows.cells.column_names if name.startswith(RIVAL)}
+    for rival in sorted(rivals):
+        _check_ids(_joined([rows for rows in tables if rival in rows], "agent", rival), rival)
+    graded = [rows for rows in tables if "score" in rows and "answer" in rows]
+    if graded and "score" not in options.columns:
+        _check_scores(_joined(graded, "answer", "label", "score"), items)
+    return [
+        replace(rows, cells=rows.cells.drop_columns([name for name in rivals if name in rows]))
+        for rows in tables
+    ]
+
+
+def _joined(tables: Sequence[Sheet], *columns: str) -> Sheet:
+    parts = [
+        replace(
+            rows, cells=rows.cells.select([name for name in ("item", *columns) if name in rows])
+        )
+        for rows in tables
+    ]
+    return stack(parts, tables[0].name)
+
+
+def _check_ids(rows: Sheet, rival: str) -> None:
+    """Refuses ids that number the calls, when another column shows that agents share questions."""
+    ids = probe(rows.cells["item"])
+    if len(pc.unique(as_text(ids))) < 0.9 * len(ids) or len(rows.coded("item").texts) < 0.9 * len(
+        rows
+    ):
+        return
+    question, agent = rows.coded(rival), rows.coded("agent")
+    stated = question.codes != BLANK
+    pairs = len(
+        np.unique(question.codes[stated] * np.int64(len(agent.texts)) + agent.codes[stated])
+    )
+    if len(question.texts) > 1 and pairs >= max(1.5 * len(question.texts), 0.5 * len(rows)):
+        raise InputError(
+            f"{rows.name}: no two rows have the same id, but agents share values of "
+            f"{quoted(rival.removeprefix(RIVAL))}; choose with --columns item=NAME"
+        )
+
+
+def _check_scores(rows: Sheet, items: Sequence[Sheet]) -> None:
+    """Refuses scores that are confidences, or the right answers to yes-or-no questions."""
+    some = pd.DataFrame({name: _plain(rows.cells[name]) for name in ("item", "answer")})
+    some["score"] = probe(rows.cells["score"]).to_numpy()
+    some["label"] = _plain(rows.cells["label"]) if "label" in rows else ""
+    for table in (table for table in items if "label" in table):
+        ids = pc.utf8_trim_whitespace(as_text(probe(rows.cells["item"])))
+        found = table.cells["label"].take(pc.index_in(ids, as_text(table.cells["item"])))
+        some["label"] = some.label.where(some.label != "", _plain(found))
+    some = some[(some.answer != "") & some.score.notna()]
+    if not (some.score <= 1 + _CLOSE).all():
+        return  # Scores on another scale, which the user must state.
+
+    right = some.answer == some.label
+    clear = (some.label != "") & (right | some.answer.isin(some.label))
+    alike = some.groupby(["item", "answer"]).score.agg(["size", "min", "max"]).query("size > 1")
+    is_graded = some.score.between(_CLOSE, 1 - _CLOSE).mean() > 0.5
+    advice = "if they are confidences, use --columns confidence=NAME, and otherwise score=NAME"
+    if _often((abs(some.score - right) > _CLOSE)[clear], 0.25):
+        raise InputError(f"{rows.name}: the scores do not follow from answers and labels; {advice}")
+    if is_graded and not clear.any() and _often(alike["max"] - alike["min"] > _CLOSE, 0.5):
+        raise InputError(f"{rows.name}: equal answers to an item have different scores; {advice}")
+    if not clear.any() and share_matching(rows.cells["answer"], VERDICT) > 0.5:
+        _check_split_votes(rows)
+
+
+def _check_split_votes(rows: Sheet) -> None:
+    """Of a yes and a no to one question, just one is right. The label is the same for both."""
+    answer, item, score = rows.coded("answer"), rows.coded("item"), rows.numbers("score")
+    is_verdict = np.append(pc.match_substring_regex(answer.texts, VERDICT), False)[answer.codes]
+    yes = np.append(pc.match_substring_regex(answer.texts, _TRUE), False)[answer.codes]
+    votes = pd.DataFrame({"yes": yes, "score": score}, item.codes)[is_verdict & ~np.isnan(score)]
+    kinds = votes.groupby(level=0).nunique().query("yes > 1")
+    if _often(kinds.score == 1, 0.5):
+        raise InputError(
+            f"{rows.name}: opposite answers to an item have the same score; if that column holds "
+            "the right answer, use --columns label=NAME, and otherwise score=NAME"
+        )
+
+
+def _plain(cells: pa.ChunkedArray) -> pd.Series:
+    return pc.utf8_trim_whitespace(as_text(probe(cells))).fill_null("").to_pandas()
+
+
+def _often(happens: pd.Series, share: float) -> bool:
+    return bool(happens.sum() > max(1, share * len(happens)))
