@@ -142,3 +142,8 @@ def test_grades_beside_replies_are_scores(write, accuracies, cells):
 def test_a_wide_table_of_scores_passes_over_columns_of_text(accuracies):
     rows = pd.DataFrame({"id": [1, 2], "region": ["n", "s"], "a": [1, 0], "b_raw": [1, 1]})
     assert accuracies(load(rows, cells="scores")) == {"a": 0.5, "b_raw": 1}
+
+
+def test_a_stated_range_settles_what_the_score_is(accuracies):
+    rows = ROWS.assign(**{"score (%)": SURE * 100, "correct": ROWS.model == "good"})
+    assert accuracies(load(rows, score_range=(0, 100))) == pytest.approx({"good": 0.6, "bad": 0.95})

@@ -4,6 +4,9 @@ import pandas as pd
 import pytest
 
 from jaxdeleg.tables import load
+from jaxdeleg.tables.ingest.options import Options
+from jaxdeleg.tables.ingest.prices import call_prices
+from jaxdeleg.tables.ingest.sources import read_agents
 
 ANSWERS = """item,agent,answer,prompt_tokens,completion_tokens
 1,a,x,1000,100
@@ -152,3 +155,9 @@ def test_litellms_price_file(write, refusal):
 def test_a_list_of_exact_names_selects_no_other_providers_agent():
     rows = pd.DataFrame({"item": 1, "agent": ["one", "azure/one"], "answer": "x"})
     assert load(rows, agents={"one": 1}).agents == ("one",)
+
+
+def test_only_an_agent_that_pays_by_the_call_alone_has_a_price_of_a_call(write):
+    path = write("agent,cost,input_price,output_price\nb,2,,\nA,1,1,1\nc,,,")
+    prices = call_prices(read_agents(path, Options()), ["a", "b", "c", "d"])
+    assert list(prices.items()) == [("b", 2), ("a", None), ("c", None)]

@@ -73,7 +73,7 @@ def check_label(sheet: Sheet, roles: Roles, options: Options, answers: Sequence[
 
 def check_verdicts(sheet: Sheet, roles: Roles, options: Options) -> None:
     """Refuses a `score` column that a column such as `is_correct` contradicts."""
-    if "score" not in roles or "score" in options.columns:
+    if "score" not in roles or _is_stated(options):
         return
     used = {name for columns in roles.values() for name in columns}
     for name in sheet.cells.column_names:
@@ -104,12 +104,17 @@ def checked(tables: Sequence[Sheet], items: Sequence[Sheet], options: Options) -
     for rival in sorted(rivals):
         _check_ids(_joined([rows for rows in tables if rival in rows], "agent", rival), rival)
     graded = [rows for rows in tables if "score" in rows and "answer" in rows]
-    if graded and "score" not in options.columns:
+    if graded and not _is_stated(options):
         _check_scores(_joined(graded, "answer", "label", "score"), items)
     return [
         replace(rows, cells=rows.cells.drop_columns([name for name in rivals if name in rows]))
         for rows in tables
     ]
+
+
+def _is_stated(options: Options) -> bool:
+    """Returns whether the user has named the score's column or its range."""
+    return "score" in options.columns or options.score_range is not None
 
 
 def _joined(tables: Sequence[Sheet], *columns: str) -> Sheet:

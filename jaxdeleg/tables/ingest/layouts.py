@@ -67,7 +67,7 @@ def item_rows(sheet: Sheet, options: Options) -> Sheet:
     roles = find_roles(names, _present(options, sheet, ITEM_ROLES), sheet.name, ITEM_ROLES)
     roles |= _features(names, roles, options)
     require(roles, "item", names, sheet.name)
-    return _with_unused(_by_role(sheet, roles), sheet, roles)
+    return _with_unused(_by_role(sheet, roles, options), sheet, roles)
 
 
 def _features(names: list[str], roles: Roles, options: Options) -> Roles:
@@ -107,7 +107,9 @@ def _long(sheet: Sheet, roles: Roles, options: Options, agent: str | None) -> Sh
             )
     check_label(sheet, roles, options, roles.get("answer", ()))
     check_verdicts(sheet, roles, options)
-    rows = _with_unused(_by_role(sheet, roles | _rival_ids(names, roles, options)), sheet, roles)
+    rows = _with_unused(
+        _by_role(sheet, roles | _rival_ids(names, roles, options), options), sheet, roles
+    )
     return rows if "agent" in roles else _of_agent(rows, str(agent))
 
 
@@ -138,7 +140,9 @@ def _wide(sheet: Sheet, roles: Roles, options: Options) -> Sheet:
         require(roles, "agent", sheet.cells.column_names, sheet.name)
     check_limit(AGENTS, len(answering), sheet.name)
     check_limit(ROWS, len(answering) * len(sheet), sheet.name)
-    parts = [_of_agent(_by_role(sheet, roles | own), agent) for agent, own in answering.items()]
+    parts = [
+        _of_agent(_by_role(sheet, roles | own, options), agent) for agent, own in answering.items()
+    ]
     rows = stack(parts, sheet.name)
     note = f"Read as a wide table of {counted(len(answering), 'agent')}, a column each."
     rows = replace(rows, notes=(*rows.notes, note))
@@ -146,12 +150,13 @@ def _wide(sheet: Sheet, roles: Roles, options: Options) -> Sheet:
     return _with_unused(rows, sheet, roles | read)
 
 
-def _by_role(sheet: Sheet, roles: Roles) -> Sheet:
+def _by_role(sheet: Sheet, roles: Roles, options: Options) -> Sheet:
     measures = [roles[role][0] for role in MEASURES if role in roles]
     numbers = sheet.all_numbers(measures, "; if the column has another role, say so with --columns")
+    shares = ("confidence",) if options.score_range else ("confidence", "score")
     cells = {}
     for role, columns in roles.items():
-        if role in ("score", "confidence") and _PERCENT.search(columns[0]):
+        if role in shares and _PERCENT.search(columns[0]):
             cells[role] = _from_percent(numbers[columns[0]], sheet.cells[columns[0]])
         elif role in MEASURES:
             cells[role] = numbers[columns[0]]

@@ -79,6 +79,19 @@ def select(prices: Prices, agents: Sequence[str]) -> np.ndarray:
     return np.argsort(listing, kind="stable")[len(unlisted) :]
 
 
+def call_prices(prices: Prices, agents: Sequence[str]) -> dict[str, float | None]:
+    """Returns each selected agent's price of a call; None if it has none or pays by the token."""
+    chosen = [agents[position] for position in select(prices, agents).tolist()]
+    rates = _rates(prices, chosen)
+    price = rates.pop(CALL, np.full(len(chosen), np.nan))
+    for rate in rates.values():
+        price[rate > 0] = np.nan
+    return {
+        agent: None if np.isnan(amount) else float(amount)
+        for agent, amount in zip(chosen, price, strict=True)
+    }
+
+
 def price_notes(prices: Prices, agents: Sequence[str]) -> list[str]:
     """Returns what was assumed or passed over in pricing the agents by a table."""
     listing = _listing(prices, agents)
@@ -202,7 +215,9 @@ def _listing(prices: Prices, agents: Sequence[str]) -> np.ndarray:
         listing[position] = row
     unlisted = np.flatnonzero(listing == BLANK)
     if prices.rates and len(unlisted) and len(agents) - len(unlisted) < len(prices.agents):
-        listing[unlisted] = _without_providers(prices, [agents[place] for place in unlisted])
+        listing[unlisted] = _without_providers(
+            prices, [agents[place] for place in unlisted.tolist()]
+        )
     return listing
 
 
