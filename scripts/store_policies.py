@@ -5,7 +5,8 @@ the release that brings its format, and never again:
 
     python scripts/store_policies.py tests/stored/version_2/policies classes.dqn classes.mix
 
-Without names, every kind of policy is saved, and every type of the format must occur in one.
+Without names, every kind of policy is saved, and every type of the format must occur in one. A
+sample that exists is left alone, so a new type's can be added to the newest folder.
 """
 
 import json
@@ -18,12 +19,14 @@ from pathlib import Path
 import numpy as np
 
 import jaxdeleg as jd
-from jaxdeleg.serve.codec import TYPES
+from jaxdeleg.serve.tags import TYPES
 from jaxdeleg.sweeps.registry import LEARNERS
+from jaxdeleg.tables.answers.rule import AnswerRule
 
 ITEMS, CASES, COST_WEIGHT = 600, 30, 0.04
 AGENTS = ("tiny", "small", "medium", "large")
 WORDS = np.array(["sum", "court", "cell", "proof", "Why?", "税", "x=2"])
+RULES = {"samples": AnswerRule(), "free-form": AnswerRule("none", "normal")}
 SAME_TYPES = ("ippo", "coma", "one-coin", "peerrank", "signed-consensus", "self-moa")
 ON_SAMPLES = ("borda", "peer-ranking", "self-consistency", "model-switch")
 ON_FEATURES = ("router", "team-of-thoughts", "dynamic-ensemble", "agent-router", "top-k")
@@ -51,7 +54,7 @@ def make_table(kind):
     empty = random.random(table.answer.shape) < 0.04
     answer, score = np.where(empty, -1, table.answer), table.score * ~empty
     table = replace(table, agents=AGENTS, vocabulary=tuple("ABCD"), answer=answer, score=score)
-    table = replace(table, loose=kind != "samples")
+    table = replace(table, rule=RULES.get(kind, AnswerRule("letter", "normal")))
     if kind == "free-form":
         return replace(table, vocabulary=("Paris", "Rome", "17", "New York"), num_classes=0)
     if kind == "scores":
@@ -66,7 +69,7 @@ def make_table(kind):
     return table
 
 
-def make_cases(table):
+def make_cases(table, kind):
     """Returns items with each agent's replies. In the last six, agents are down or unreadable."""
     cases = []
     for item in range(CASES):
@@ -76,8 +79,10 @@ def make_cases(table):
             texts = [None if code < 0 else table.vocabulary[code] for code in codes]
             if not table.vocabulary:
                 texts = [f"The reply of {agent}."]
-            elif table.loose and (item + index) % 5 == 0:
+            elif kind != "samples" and (item + index) % 5 == 0:
                 texts = [text and f" {text.lower()}. " for text in texts]
+            elif table.rule.extract == "letter" and (item + index) % 5 == 1:
+                texts = [text and f"The answer is ({text})." for text in texts]
             sure = None
             if table.confidence is not None and (item + index) % 11:
                 sure = round(float(table.confidence[item, index, 0]), 3)
@@ -132,6 +137,10 @@ def decide(policy, case, seed):
     return [calls, made.answer, round(made.probability, 5)]
 
 
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
 def write_lines(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
@@ -142,7 +151,8 @@ def main(folder, *wanted):
     folder.mkdir(parents=True, exist_ok=True)
     for kind, names in SAMPLES.items():
         table = make_table(kind)
-        cases = make_cases(table)
+        case_file = folder / f"{kind}.jsonl"
+        cases = read_lines(case_file) if case_file.exists() else make_cases(table, kind)
         for name in names:
             place = folder / f"{kind}.{name}"
             if place.exists() or (wanted and place.name not in wanted):
@@ -150,7 +160,7 @@ def main(folder, *wanted):
             policy = jd.load_policy(jd.serve.save_policy(choose(table, kind, name), place))
             decisions = [decide(policy, case, seed) for seed, case in enumerate(cases)]
             write_lines(place / "decisions.jsonl", decisions)
-            write_lines(folder / f"{kind}.jsonl", cases)
+            write_lines(case_file, cases)
             paths, answers, _ = (len(set(column)) for column in zip(*decisions[:-6], strict=True))
             print(f"{place.name}: {paths} paths, {answers} answers", flush=True)
     saved = "".join(path.read_text() for path in folder.glob("*/policy.json"))

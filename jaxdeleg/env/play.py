@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdeleg.env.core import reset, step
+from jaxdeleg.env.grounding import grounded
 from jaxdeleg.env.protocols import Policy
+from jaxdeleg.env.soft import SoftPolicy
 from jaxdeleg.env.types import Action, EnvParams, Episode
 from jaxdeleg.judges import Verdict
 from jaxdeleg.tables.arrays import Items
@@ -26,6 +28,7 @@ def rollout(policy: Policy, item: Items, params: EnvParams, key: PRNGKeyArray) -
     """Plays one item to its end. The policy sees only views.
 
     An action that asks no legal agent ends the episode, so every policy comes to a stop.
+    The verdict is `grounded` in the replies, as it is on live calls.
     """
     state = reset(item, params)
     memory = policy.init(state.view, jax.random.fold_in(key, 0))
@@ -48,6 +51,8 @@ def rollout(policy: Policy, item: Items, params: EnvParams, key: PRNGKeyArray) -
         lambda carry: ~(carry[3] | carry[0].truncated), ask, (state, memory, no, no, no)
     )
     verdict = policy.verdict(memory, state.view)
+    if not isinstance(policy, SoftPolicy):  # It cannot go live; its verdict stays as drawn.
+        verdict = grounded(verdict, state.view, item.schema)
     stop = Action(jnp.zeros_like(state.view.legal), abstain)
     state, reward, info = step(state, stop, verdict, params)
     cost = state.view.spent

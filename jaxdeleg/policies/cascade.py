@@ -11,7 +11,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.env import EnvParams, Items, Metrics, Need, Verdict, View
-from jaxdeleg.judges import ANY_AGENT
+from jaxdeleg.judges import ANY_AGENT, SoloJudge
 from jaxdeleg.policies.shortlisted import OnShortlist
 from jaxdeleg.policies.stop_loops.stopping import StopLoop
 from jaxdeleg.tables.arrays import Schema
@@ -24,18 +24,23 @@ MAX_ITEMS = 50_000
 class CascadePolicy(StopLoop, struct.PyTreeNode):
     """Asks agents in `order` until one's confidence reaches its threshold, and takes its word.
 
-    An agent that cannot be asked is skipped, and an empty answer counts as no confidence.
+    An agent that cannot be asked is skipped, and an empty answer counts as no confidence. The last
+    word was only tested after the stages before it, so if one was skipped, or the cascade ends
+    without a confident reply, it takes the reply that is likeliest to be right.
 
     Attributes:
         order: Every agent. Those past the last stage only stand in for absent ones.
         threshold: By place in the order.
         accuracy: By place in the order, on the training items that end there.
+        judge: Gives each reply's chance off the fitted path. Without one, that is the place's
+            accuracy or, below its threshold, at most the agent's own confidence.
     """
 
     order: Int[Array, " agent"]
     threshold: Float[Array, " agent"]
     accuracy: Float[Array, " agent"]
     schema: Schema
+    judge: SoloJudge | None = None
     stages, draws = np.inf, 1
 
     def settled(self, view: View) -> Bool[Array, ""]:
@@ -44,11 +49,18 @@ class CascadePolicy(StopLoop, struct.PyTreeNode):
 
     def decide(self, view: View) -> Verdict:
         asked = view.asked[self.order, 0]
+        confidence = _confidence(view.answer, view.confidence, self.schema)[self.order]
+        replied, passes = asked & (confidence >= 0), confidence >= self.threshold
+        if self.judge is None:
+            chance = jnp.where(passes, self.accuracy, jnp.minimum(self.accuracy, confidence))
+        else:
+            chance = self.judge(view).probability[self.order]
         last = jnp.argmax(asked * jnp.arange(1, len(asked) + 1))
-        agent = self.order[last]
-        answer = view.answer[agent, 0]
-        replied = answer != NO_ANSWER if self.schema.has_answers else asked.any()
-        return Verdict(answer, replied * self.accuracy[last], jnp.where(replied, agent, ANY_AGENT))
+        as_fitted = (asked.sum() == last + 1) & replied[last] & passes[last]
+        place = jnp.where(as_fitted, last, jnp.where(replied, chance, -1).argmax())
+        chance = jnp.where(as_fitted, self.accuracy, chance)[place] * replied[place]
+        agent = self.order[place]
+        return Verdict(view.answer[agent, 0], chance, jnp.where(replied[place], agent, ANY_AGENT))
 
 
 @dataclass(frozen=True)
@@ -89,7 +101,8 @@ class Cascade(OnShortlist):
         passes = stops[agent, level][order]
         ends = passes & (jnp.cumsum(passes, 0) == 1)
         accuracy = ((ends * score[order]).sum(1) + score[order].mean(1)) / (ends.sum(1) + 1)
-        return CascadePolicy(order, thresholds[agent, level][order], accuracy, items.schema), {}
+        threshold = thresholds[agent, level][order]
+        return CascadePolicy(order, threshold, accuracy, items.schema, SoloJudge.fit(items)), {}
 
 
 def exit_chances(

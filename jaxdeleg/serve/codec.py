@@ -1,61 +1,26 @@
-"""Turns a policy into JSON and named arrays, and back, building only types from a fixed table."""
+"""Turns a policy into JSON and named arrays, and back, building only the types in `tags.py`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
+from pkgutil import resolve_name
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
 
-from jaxdeleg import judges
 from jaxdeleg.errors import InputError
-from jaxdeleg.games.mechanisms.bidder_population import Population
-from jaxdeleg.judges.confidence import ConfidenceScale
-from jaxdeleg.learn import grade, teams
-from jaxdeleg.learn.constrained import reload as limited
-from jaxdeleg.learn.dqn import critic, distributional, revalued
-from jaxdeleg.learn.neural_routers import NeuralPolicy
-from jaxdeleg.learn.rl import networks as network
-from jaxdeleg.policies import CascadePolicy, Panel, PlannerPolicy, Shortlisted, poll, projection
-from jaxdeleg.policies.economy import EconomyPolicy
-from jaxdeleg.policies.online import evoroute
-from jaxdeleg.policies.online import free_agents as roster
-from jaxdeleg.policies.online import selectors as online
-from jaxdeleg.policies.routers import by_accuracy as routers
-from jaxdeleg.policies.routers import cascade_routing, opera
-from jaxdeleg.policies.stop_loops import sampling, triage
-from jaxdeleg.tables.arrays import Schema
+from jaxdeleg.serve.migrations import Saved, current_revision, upgrade
+from jaxdeleg.serve.tags import TYPES
 
-TYPES: dict[str, Any] = {
-    each.__name__: each
-    for each in (
-        *(Schema, Shortlisted, projection.Projection),
-        *(ConfidenceScale, judges.SoloJudge, judges.VoteJudge),
-        *(judges.BordaJudge, judges.ConfusionJudge, judges.OddsJudge),
-        *(judges.PeerJudge, judges.WeightedJudge),
-        *(Panel, poll.Poll, PlannerPolicy, cascade_routing.CascadeRoutingPolicy),
-        *(CascadePolicy, sampling.SampleVote, sampling.SwitchPolicy),
-        *(triage.TriagePolicy, triage.WindowPolicy),
-        *(routers.EdgePolicy, routers.NeighbourPolicy, routers.TeamPolicy, NeuralPolicy),
-        *(opera.OperaPolicy, opera.OperaRules),
-        *(online.DualAveragingPolicy, online.OrchPolicy, online.PacingPolicy),
-        *(EconomyPolicy, Population),
-        *(evoroute.EvoRoutePolicy, roster.RosterPolicy),
-        *(critic.Critic, critic.QPolicy, network.Ensemble, network.QNetwork),
-        *(distributional.DistributionalCritic, revalued.SubsetPolicy, grade.GatePolicy),
-        *(teams.Team, limited.Escalation),
-    )
-} | {"teams.TeamPolicy": teams.TeamPolicy}
-"""A new kind of policy can be saved once its dataclasses are listed here, each by its own name."""
-_NAMES = {kind: name for name, kind in TYPES.items()}
+_TAGS = {f"jaxdeleg.{place}": tag for tag, place in TYPES.items()}
 
 
 def encode(value: Any, arrays: dict[str, np.ndarray], path: str) -> Any:
     """Returns a value as JSON, and puts its arrays into `arrays` under their paths."""
 
     def children(pairs: Any) -> dict[str, Any]:
-        return {name: encode(each, arrays, f"{path}/{name}") for name, each in pairs}
+        return {name: encode(child, arrays, f"{path}/{name}") for name, child in pairs}
 
     kind = type(value)
     if isinstance(value, np.ndarray | np.generic | jax.Array):
@@ -67,38 +32,57 @@ def encode(value: Any, arrays: dict[str, np.ndarray], path: str) -> Any:
         return list(children(enumerate(value)).values())
     if kind is dict:
         return {"dict": children(value.items())}
-    if kind in _NAMES:
+    if tag := _TAGS.get(f"{kind.__module__}:{kind.__qualname__}"):
         pairs = ((name, getattr(value, name)) for name in _field_names(kind))
-        return {"type": _NAMES[kind], "fields": children(pairs)}
+        return {"type": tag, "revision": current_revision(tag), "fields": children(pairs)}
     raise InputError(f"this policy cannot be saved: the format has no type {kind.__name__}")
 
 
 def decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """Undoes `encode`.
+    """Undoes `encode`, of this release or an earlier one.
 
     Raises:
-        ValueError: If a type is unknown, or its fields are not those of this version.
+        ValueError: If a type is unknown or of a later release, or lacks its own fields.
     """
 
-    def children(nodes: dict[str, Any]) -> dict[str, Any]:
-        return {name: decode(each, arrays) for name, each in nodes.items()}
+    def read(node: Any) -> Any:
+        match node:
+            case {"array": path}:
+                return arrays[path]
+            case {"dict": nodes}:
+                return _map_values(read, nodes)
+            case {"type": tag, "revision": revision, "fields": nodes}:
+                return Saved(tag, revision, _map_values(read, nodes))
+            case list():
+                return tuple(map(read, node))
+        return node
 
-    match node:
-        case {"array": path}:
-            return arrays[path]
-        case {"dict": nodes}:
-            return children(nodes)
-        case {"type": name, "fields": nodes}:
-            if name not in TYPES:
-                raise ValueError(f"unknown type {name!r}")
-            if set(nodes) != set(_field_names(TYPES[name])):
-                raise ValueError(f"{name} has other fields in this version")
-            return TYPES[name](**children(nodes))
-        case list():
-            return tuple(decode(each, arrays) for each in node)
-    return node
+    return _build(read(node))
+
+
+def _build(value: Any) -> Any:
+    match value:
+        case Saved():
+            tag, revision, values = upgrade(value)
+            if tag not in TYPES:
+                raise ValueError(f"unknown type {tag!r}")
+            if revision != current_revision(tag):
+                raise ValueError(f"revision {revision!r} of {tag} is unknown; upgrade jaxdeleg")
+            kind = resolve_name(f"jaxdeleg.{TYPES[tag]}")
+            if set(values) != set(_field_names(kind)):
+                raise ValueError(f"{tag} has other fields in this version")
+            return kind(**_map_values(_build, values))
+        case dict():
+            return _map_values(_build, value)
+        case tuple():
+            return tuple(map(_build, value))
+    return value
+
+
+def _map_values(function: Callable[[Any], Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: function(value) for name, value in values.items()}
 
 
 def _field_names(kind: Any) -> list[str]:
     added_by_flax = ("parent", "name") if issubclass(kind, nn.Module) else ()
-    return [each.name for each in fields(kind) if each.name not in added_by_flax]
+    return [field.name for field in fields(kind) if field.name not in added_by_flax]

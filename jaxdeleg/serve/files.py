@@ -8,7 +8,7 @@ from dataclasses import asdict
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import safetensors.numpy
@@ -18,17 +18,29 @@ from jaxdeleg.checks import check_range
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.serve.codec import decode, encode
-from jaxdeleg.serve.live import LivePolicy, Part, parts_of
+from jaxdeleg.serve.live import Choice, LivePolicy, Part, parts_of
+from jaxdeleg.serve.migrations import VERSION, upgrade_description
+from jaxdeleg.serve.program import check_not_forked
 from jaxdeleg.serve.roster import Agent, Roster
-from jaxdeleg.storage.formats import read_json
-from jaxdeleg.storage.paths import accessing, as_path, claim_folder
+from jaxdeleg.storage.formats import document, read_json
+from jaxdeleg.storage.paths import accessing, as_path, claim_folder, write_file
 from jaxdeleg.storage.streams import read_bytes
-from jaxdeleg.sweeps import Choice, Savings
 from jaxdeleg.tables.features import Feature
 
-FORMAT, VERSION = "jaxdeleg-policy", 1
+FORMAT = "jaxdeleg-policy"
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
 PRICE_TOLERANCE = 0.01
+
+
+@runtime_checkable
+class Savings(Protocol):
+    """What saving needs of `result.savings()`: the recommendation, and the verdict in words."""
+
+    @property
+    def choice(self) -> Choice: ...
+
+    @property
+    def sentence(self) -> str: ...
 
 
 def save_policy(choice: Choice | Savings, folder: str | PathLike[str]) -> Path:
@@ -45,13 +57,15 @@ def save_policy(choice: Choice | Savings, folder: str | PathLike[str]) -> Path:
     verdict = choice.sentence if isinstance(choice, Savings) else None
     choice = choice.choice if isinstance(choice, Savings) else choice
     arrays: dict[str, np.ndarray] = {}
+    roster = Roster.of(choice.table, choice.train)
     description = {
         "format": FORMAT,
         "version": VERSION,
         "jaxdeleg": jaxdeleg.__version__,
         "seed": choice.seed,
         "verdict": verdict,
-        **asdict(Roster.of(choice.table, choice.train)),
+        **asdict(roster),
+        "rule": encode(roster.rule, arrays, "rule"),
         "parts": [
             {"name": name, "share": share, "policy": encode(policy, arrays, str(index))}
             for index, (name, share, policy) in enumerate(parts_of(choice))
@@ -60,8 +74,8 @@ def save_policy(choice: Choice | Savings, folder: str | PathLike[str]) -> Path:
     weights = safetensors.numpy.save(arrays)
     description["checksum"] = checksum(description, weights)
     folder = claim_folder(folder)
-    (folder / WEIGHTS).write_bytes(weights)
-    (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
+    write_file(folder / WEIGHTS, weights)
+    write_file(folder / DESCRIPTION, json.dumps(description, indent=1) + "\n")
     return folder
 
 
@@ -82,20 +96,22 @@ def load_policy(
         InputError: If the files are missing, changed or of another version, or the policy was
             fitted for other agents, classes or prices (by more than 1%).
     """
+    check_not_forked()
     with accessing(folder := as_path(folder, "the folder")):
         description, weights = _read(folder)
     try:
-        arrays = safetensors.numpy.load(weights)
+        description, arrays = upgrade_description(description), safetensors.numpy.load(weights)
         roster = Roster(
             tuple(Agent(**each) for each in description["agents"]),
             tuple(description["classes"]),
             description["free_form"],
-            description["loose"],
+            decode(description["rule"], arrays),
             tuple(
                 Feature(each["name"], tuple(each["categories"]), each["encoder"])
                 for each in description["features"]
             ),
             description["width"],
+            description["sparsity"],
         )
         parts = [
             Part(each["name"], each["share"], decode(each["policy"], arrays))
@@ -135,7 +151,10 @@ def _read(folder: Path) -> tuple[dict[str, Any], bytes]:
             inner = folder / "policy"
             hint = f"; did you mean {inner}?" if (inner / DESCRIPTION).is_file() else ""
             raise InputError(f"{folder}: not the folder of a saved policy: no {each.name}{hint}")
-    description, weights = read_json(path, FORMAT, VERSION), read_bytes(folder / WEIGHTS)
+    saved = document(path)
+    is_older = isinstance(saved, dict) and saved.get("version") in range(1, VERSION)
+    description = read_json(path, FORMAT, saved["version"] if is_older else VERSION)
+    weights = read_bytes(folder / WEIGHTS)
     if description.get("checksum") != checksum(description, weights):
         raise InputError(
             f"{folder}: {DESCRIPTION} and {WEIGHTS} do not match; one was changed after saving"

@@ -4,17 +4,19 @@ import asyncio
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from jaxdeleg.env import Memoryless
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
-from jaxdeleg.serve.calls import Ask, Decision, attempt, attempt_async
-from jaxdeleg.serve.episode import LiveEpisode, thinker
+from jaxdeleg.serve.calls import Ask, Decision
+from jaxdeleg.serve.episode import LiveEpisode
+from jaxdeleg.serve.program import check_not_forked, compile_policy
 from jaxdeleg.serve.roster import Roster
-from jaxdeleg.sweeps import Choice
+from jaxdeleg.serve.timeouts import Caller
+from jaxdeleg.tables import AnswerTable
 
 Features = Mapping[str, Any] | np.ndarray | None
 Available = Iterable[str] | Mapping[str, int] | None
@@ -28,26 +30,47 @@ class Part(NamedTuple):
     policy: Memoryless
 
 
+@runtime_checkable
+class Choice(Protocol):
+    """What serving needs of a sweep's `result.choice(...)`.
+
+    Attributes:
+        train: The positions in `table` of the items that the policies were trained on.
+    """
+
+    @property
+    def seed(self) -> int: ...
+
+    @property
+    def table(self) -> AnswerTable: ...
+
+    @property
+    def train(self) -> np.ndarray: ...
+
+    def policies(self) -> Sequence[tuple[str, float, Any]]:
+        """Returns the name, the share of the items and the fitted policy of each part."""
+
+
 def parts_of(choice: Choice) -> list[Part]:
     """Returns the fitted policies of a choice."""
     parts = []
-    for candidate, share in choice.parts:
-        policy = candidate.policy(choice.row)
+    for name, share, policy in choice.policies():
         if not isinstance(policy, Memoryless):
-            raise InputError(f"{candidate.name} cannot go live: it is not a Memoryless policy")
-        parts.append(Part(candidate.name, share, policy))
+            raise InputError(f"{name} cannot go live: it is not a Memoryless policy")
+        parts.append(Part(name, share, policy))
     return parts
 
 
 class LivePolicy:
     """A compiled policy with its table's agents, classes and prices.
 
-    It keeps nothing from one item to the next, so threads and tasks can share it.
+    It learns nothing from one item to the next, and threads and tasks can share it.
     """
 
     def __init__(self, parts: Sequence[Part], roster: Roster) -> None:
         self.parts, self.roster = tuple(parts), roster
-        self._thinkers = [thinker(part.policy, roster) for part in parts]
+        self._programs = [compile_policy(part.policy, roster) for part in parts]
+        self._callers = {agent: Caller(agent) for agent in roster.index}
 
     @classmethod
     def of(cls, choice: Choice) -> Self:
@@ -79,21 +102,28 @@ class LivePolicy:
     ) -> Decision:
         """Decides one item, making one call at a time.
 
-        An agent whose call raises or is late is not billed and not asked again on this item, and
-        the policy goes on as it would where that agent has no row.
+        An agent whose call raises or is late is not asked again on this item, and the policy goes
+        on as it would where that agent has no row. A late call is billed at the saved price.
 
         Args:
             ask: Given an agent's name, returns an answer, `(answer, confidence)` or a `Reply`.
             features: For a policy fitted with features: the item's values by name, as in
                 `{"text": question}`, or its row of the array.
-            timeout: Seconds to wait for each call, which then runs in a thread of its own.
+            timeout: Seconds to wait for each call, which then runs in another thread.
             available: The only agents to ask, or the most calls to make to each.
             seed: Fixes the coin of a policy that mixes two; an item's id will do.
+
+        Returns:
+            The answer, or None without a usable reply, with the calls and what they cost.
+
+        Raises:
+            InputError: If an option or a reply is of the wrong kind, or the process is a fork of
+                the one that loaded the policy.
         """
         episode = self._start(ask, features, timeout, available, seed)
         while agents := episode.wanted():
             for agent in agents:
-                episode.record(agent, attempt(ask, agent, timeout))
+                episode.record(agent, self._callers[agent].call(ask, timeout))
         return episode.decision()
 
     async def adecide(
@@ -105,10 +135,14 @@ class LivePolicy:
         available: Available = None,
         seed: int | str | None = None,
     ) -> Decision:
-        """Does as `decide` with an async callback. The calls of one step run at the same time."""
+        """Does as `decide` with an async callback. The calls of one step run at the same time.
+
+        Under a timeout, a plain function runs in another thread, so that the limit holds for it.
+        """
         episode = self._start(ask, features, timeout, available, seed)
         while agents := episode.wanted():
-            outcomes = await asyncio.gather(*(attempt_async(ask, each, timeout) for each in agents))
+            calls = (self._callers[agent].call_async(ask, timeout) for agent in agents)
+            outcomes = await asyncio.gather(*calls)
             for agent, outcome in zip(agents, outcomes, strict=True):
                 episode.record(agent, outcome)
         return episode.decision()
@@ -121,6 +155,7 @@ class LivePolicy:
         available: Available,
         seed: int | str | None,
     ) -> LiveEpisode:
+        check_not_forked()
         if not callable(ask):
             raise InputError(f"ask must be a function of an agent's name, not {quoted(ask)}")
         if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
@@ -129,8 +164,8 @@ class LivePolicy:
         if len(self.parts) > 1:
             coin = random.Random(None if seed is None else str(seed))
             (index,) = coin.choices(range(len(self.parts)), [part.share for part in self.parts])
-        name, think = self.parts[index].name, self._thinkers[index]
-        return LiveEpisode(name, think, self.roster, self._samples(available), features)
+        name, program = self.parts[index].name, self._programs[index]
+        return LiveEpisode(name, program, self.roster, self._samples(available), features)
 
     def _samples(self, available: Available) -> np.ndarray:
         most = self.roster.samples

@@ -11,9 +11,9 @@ from jaxdeleg.checks import check_count, check_range
 from jaxdeleg.errors import InputError
 from jaxdeleg.limits import CELLS, LIMITS, MAX_AMOUNT
 from jaxdeleg.tables import AnswerTable
+from jaxdeleg.tables.answers.rule import AnswerRule
 from jaxdeleg.tables.arrays import Schema
 from jaxdeleg.tables.features import ARRAY, MAX_WIDTH, Feature, vectors
-from jaxdeleg.tables.matching import normal_form
 from jaxdeleg.tables.splits import MIN_ITEMS
 from jaxdeleg.tables.table import NO_ANSWER
 
@@ -41,16 +41,18 @@ class Roster:
 
     Attributes:
         free_form: Whether an answer that is no class can be voted for.
-        loose: Whether answers are matched in their normal form instead of verbatim.
+        rule: How the answer is found in a reply, and which answers match.
         features: What the table's features are made of, and `width` how many numbers they are.
+        sparsity: One agent in this many had a row for a typical item.
     """
 
     agents: tuple[Agent, ...]
     classes: tuple[str, ...]
     free_form: bool
-    loose: bool
+    rule: AnswerRule
     features: tuple[Feature, ...]
     width: int
+    sparsity: int
 
     @classmethod
     def of(cls, table: AnswerTable, train: np.ndarray) -> Self:
@@ -72,24 +74,20 @@ class Roster:
                     usual = float(np.median(confidence[cells]))
             return Agent(name, float(f"{price:.12g}"), int(counts.max()), usual)
 
-        agents = tuple(agent(*each) for each in enumerate(table.agents))
+        agents = tuple(agent(index, name) for index, name in enumerate(table.agents))
         width = 0 if table.features is None else table.features.shape[1]
-        return cls(
-            agents,
-            table.classes,
-            schema.free_form,
-            table.rule.match != "verbatim",
-            table.inputs,
-            width,
-        )
+        answers = table.classes, schema.free_form, table.rule
+        return cls(agents, *answers, table.inputs, width, schema.sparsity)
 
     def check(self) -> None:
         """Refuses a roster that no table could have given."""
         names = [agent.name for agent in self.agents]
-        if not all(isinstance(each, str) for each in (*names, *self.classes)):
+        if not all(isinstance(name, str) for name in (*names, *self.classes)):
             raise InputError("the names of agents and classes must be texts")
         if not names or len(set(names)) < len(names):
             raise InputError("the agents must have different names")
+        if not isinstance(self.rule, AnswerRule):
+            raise InputError("the rule for reading replies is missing")
         check_count("the width", self.width, 0, MAX_WIDTH)
         for agent in self.agents:
             check_count("samples", agent.samples, 0, LIMITS[CELLS] // (MIN_ITEMS * len(names)))
@@ -125,14 +123,11 @@ class Roster:
         return np.array([agent.samples for agent in self.agents])
 
     @cached_property
-    def class_codes(self) -> dict[str | None, int]:
-        """Each class's code, by its `form`."""
-        return {self.form(text): code for code, text in enumerate(self.classes)}
+    def class_codes(self) -> dict[str, int]:
+        """Each class's code, by the rule's key."""
+        return {self.rule.key(text): code for code, text in enumerate(self.classes)}
 
-    def form(self, answer: Any) -> str | None:
-        """Returns a text that is equal for answers that the table would match; None if empty."""
-        if isinstance(answer, float | np.floating):
-            answer = None if np.isnan(answer) else int(answer) if answer.is_integer() else answer
-        if answer is None or not (text := str(answer)).strip():
-            return None
-        return normal_form(text) if self.loose else text
+    @property
+    def schema(self) -> Schema:
+        """As much of the table's schema as a verdict depends on."""
+        return Schema(len(self.classes), self.free_form, sparsity=self.sparsity)

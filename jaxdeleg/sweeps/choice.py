@@ -71,6 +71,10 @@ class Choice:
     table: AnswerTable = field(repr=False)
     train: np.ndarray = field(repr=False)
 
+    def policies(self) -> list[tuple[str, float, Policy]]:
+        """Returns the name, the share of the items and the fitted policy of each part."""
+        return [(part.name, share, part.policy(self.row)) for part, share in self.parts]
+
     def __str__(self) -> str:
         (first, share), *others = self.parts
         if not others:

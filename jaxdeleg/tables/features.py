@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float
 
 from jaxdeleg.errors import InputError
@@ -88,4 +87,12 @@ def vectors(
 
 
 def _names(values: Sequence[Any] | np.ndarray) -> list[str]:
-    return ["" if pd.isna(each) else str(each).strip() for each in values]
+    return ["" if _is_missing(value) else str(value).strip() for value in values]
+
+
+def _is_missing(value: Any) -> bool:
+    """Does as `pandas.isna`, which a live policy does not import."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA is neither equal nor unequal to itself.
+        return True

@@ -57,8 +57,8 @@ def test_the_weights_of_another_policy_are_refused(folder, choose, cascade, tabl
 
 
 def test_another_format_version_is_refused(folder):
-    edit(folder, lambda description: description.update(version=2))
-    assert "format version '2'" in refusal(folder)
+    edit(folder, lambda description: description.update(version=3))
+    assert "format version '3'" in refusal(folder)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,9 @@ def test_a_verbatim_table_stays_verbatim(live, table):
 
 def test_free_form_answers_come_back_as_first_given(live, table):
     replies = {"small": ("Paris.", 0.1), "medium": ("Rome", 0.1), "large": ("paris", 0.1)}
-    assert live(free_form(table)).decide(replies.get).answer == "Paris."
+    whole = replace(free_form(table), rule=AnswerRule("none", "normal"))
+    decision = live(whole).decide(replies.get)
+    assert (decision.answer, decision.reply) == ("Paris.", "paris")
 
 
 def test_a_policy_fitted_on_scores_hands_the_reply_on_unread(live, table):
@@ -104,7 +106,7 @@ def test_adecide_runs_a_steps_calls_together_and_replaces_a_late_agent(choose, t
 
     decision = asyncio.run(policy.adecide(ask, timeout=0.3))
     assert events == ["small", "medium", "medium ends", "small ends", "large", "large ends"]
-    assert (decision.answer, decision.spend, list(decision.failed)) == ("B", 13, ["small"])
+    assert (decision.answer, decision.spend, list(decision.failed)) == ("B", 14, ["small"])
 
 
 def test_a_mix_keeps_its_shares_and_a_seed_fixes_the_coin(choose, cascade, table):
