@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdeleg.checks import check_chances, check_count, check_number, check_range
@@ -35,8 +34,8 @@ class _Settings(struct.PyTreeNode, kw_only=True):
         cells = drawn(thresholds, jax.random.uniform(key, (each, profiles)))
         estimate = jax.nn.one_hot(cells, probs[0].size).mean(0).reshape(probs.shape)
         margin = confidence_radius(jnp.asarray(each), self.rounds, self.margin * self.cap)
-        best = _optimal_in_turn(probs, costs, utility, self.cap, 0.0)
-        learned = _optimal_in_turn(estimate, costs, utility, self.cap, margin)
+        best = optimal_acquisition(probs, costs, utility, cap=self.cap)
+        learned = optimal_acquisition(estimate, costs, utility, cap=self.cap, margin=margin)
         optimum = jnp.where(best.status == Status.SOLVED, best.value, jnp.nan)
         value, obeyed = _outcome(learned, probs, costs, utility)
         exploring = information_value(probs, utility).mean() - len(costs) * self.cap
@@ -118,11 +117,3 @@ def _outcome(
     )
     blind = information_value(probs[0].sum(0, keepdims=True), utility)
     return jnp.where(obeyed, informed, blind) - pay, obeyed.astype(gain.dtype)
-
-
-@sequential_vmap
-def _optimal_in_turn(
-    probs: Array, costs: Array, utility: Array, cap: Array, margin: Array
-) -> Acquisition:
-    """Solves a batch one by one, as batched LAPACK calls on several threads can deadlock."""
-    return optimal_acquisition(probs, costs, utility, cap=cap, margin=margin)

@@ -7,10 +7,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdeleg.checks import check_chances, check_count, check_number, check_range
 from jaxdeleg.env import Parts, Record
-from jaxdeleg.games import contract_response
+from jaxdeleg.games import cheapest_incentive, contract_response
 from jaxdeleg.games.contracts import best_incentive
 from jaxdeleg.incentives.efforts import OUTCOMES, Efforts
-from jaxdeleg.incentives.provider import cheapest_in_turn
 from jaxdeleg.numerics.bandits import Arms
 from jaxdeleg.numerics.draws import drawn
 from jaxdeleg.numerics.solving import check_shape, matmul
@@ -46,7 +45,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
 
         times, luck = jnp.arange(1, self.rounds + 1), jax.random.uniform(key, (self.rounds,))
         arms, posted = jax.lax.scan(post, Arms.untried(len(kept)), (times, luck))
-        rules = jax.vmap(cheapest_in_turn, (None, None, 0))(probs, costs, jnp.arange(len(costs)))
+        rules = jax.vmap(cheapest_incentive, (None, None, 0))(probs, costs, jnp.arange(len(costs)))
         best = best_incentive(rules, matmul(probs, values)).value
         regret, favourite = (best - response.value[posted]).cumsum(), arms.counts.argmax()
         figures = {"value": response.value[favourite], "optimum": best, "regret": regret[-1]}

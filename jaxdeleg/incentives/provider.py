@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdeleg.checks import check_count, check_number
@@ -79,7 +78,7 @@ class ProviderContract(struct.PyTreeNode):
         def induce(target: Array) -> Incentive:
             rows, prices = _rivals_at_their_best(probs, costs, errors[target], target, self.margin)
             paid = jnp.array([[[1, 0, 0]], [[1, 1, 1]]])
-            both = jax.vmap(cheapest_in_turn, (0, None, None))(rows * paid, prices, 0)
+            both = jax.vmap(cheapest_incentive, (0, None, None))(rows * paid, prices, 0)
             plain, full = both.expected_payment
             suffices = (both.status[0] == Status.SOLVED) & (plain <= (1 + PLAIN_EXTRA) * full)
             rule = jax.tree.map(lambda leaf: jnp.where(suffices, *leaf), both)
@@ -139,12 +138,6 @@ def _held_out(offer: Offer, known: Efforts, test: Efforts) -> dict[str, Array]:
         "premium": pay - cost,
         "accuracy": outcomes[:, 0],
     }
-
-
-@sequential_vmap
-def cheapest_in_turn(outcome_probs: Array, action_costs: Array, action: Array) -> Incentive:
-    """Solves a batch one by one, as batched LAPACK calls on several threads can deadlock."""
-    return cheapest_incentive(outcome_probs, action_costs, action)
 
 
 def _rivals_at_their_best(

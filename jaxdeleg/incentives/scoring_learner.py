@@ -1,18 +1,17 @@
 """Learning a scoring rule for an agent whose costs and signals are unknown, OSRL-UCB-style."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.checks import check_chances, check_count, check_number, check_range
 from jaxdeleg.env import Items, Parts, Record
 from jaxdeleg.games import Status
-from jaxdeleg.games.contracts import Contract
 from jaxdeleg.games.mechanisms import information_value, optimal_scoring_rule
 from jaxdeleg.games.mechanisms.scoring import cheapest_rule
 from jaxdeleg.incentives.signals import check_positions, positions_in, signal_probs
@@ -69,7 +68,8 @@ class _Settings(struct.PyTreeNode, kw_only=True):
         efforts, signals, labels = agent.probs.shape
         each = jnp.arange(efforts)
         margins = self.cap * np.append(SAFE_MARGINS if safe_rules is None else [], 0)
-        best = jax.vmap(_optimal_in_turn, (None, None, 0))(agent, self.cap, jnp.asarray(margins))
+        best_rule = partial(optimal_scoring_rule, *agent, cap=self.cap)
+        best = jax.vmap(best_rule)(margin=jnp.asarray(margins))
         if safe_rules is None:
             widest = (best.by_action.status == Status.SOLVED).argmax(0)
             safe_rules = best.by_action.payments[widest, each]
@@ -138,7 +138,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
             lead -= jax.vmap(information_value, (None, 0))(probs[aim], rules)
             slack = (radius + radius[aim]) * jnp.ptp(rules, (1, 2))
             costs = jnp.where(each == aim, 0, jnp.where(known, lead + slack, self.cap))
-            found = _cheapest_in_turn(probs, costs, aim, self.cap, jnp.zeros_like(costs))
+            found = cheapest_rule(probs, costs, aim, self.cap, jnp.zeros_like(costs))
             return found.payments, found.expected_payment, found.status == Status.SOLVED
 
         rules, pay, solved = jax.vmap(cheapest)(each)
@@ -223,12 +223,3 @@ class TableScoringRuleLearner(_Settings):
         record = self._play(agent_on(parts.train), None, key)
         held_out = agent_on(parts.test).respond(record.learned)[1]
         return record.replace(figures={**record.figures, "test_value": held_out})
-
-
-# Batched LAPACK calls on several threads can deadlock, so programs are solved one by one.
-_cheapest_in_turn = sequential_vmap(cheapest_rule)
-
-
-@sequential_vmap
-def _optimal_in_turn(agent: _Agent, cap: Array, margin: Array) -> Contract:
-    return optimal_scoring_rule(*agent, cap=cap, margin=margin)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdeleg.numerics.lapack import call_lapack
 from jaxdeleg.numerics.solving import matmul, select, tie_tolerance
 
 _CORRECTIONS = 4
@@ -51,12 +52,9 @@ def follow_curve(
 
         def correct(point: Array, _: None) -> tuple[Array, tuple[Array, Array, Array]]:
             jacobian, error = jax.jacfwd(residual, has_aux=True)(point)
-            lu, swaps = lu_factor(jnp.vstack([jacobian, fixed]))
-            change, tangent = lu_solve(
-                (lu, swaps), jnp.column_stack([jnp.pad(error, (0, 1)), forward])
-            ).T
-            flips = jnp.sum(jnp.diag(lu) < 0) + jnp.sum(swaps != jnp.arange(size + 1))
-            return point - change, (jnp.abs(change).max(), tangent, flips % 2 == 0)
+            sides = jnp.column_stack([jnp.pad(error, (0, 1)), forward])
+            (change, tangent), sign = call_lapack(_solve, jnp.vstack([jacobian, fixed]), sides)
+            return point - change, (jnp.abs(change).max(), tangent, sign)
 
         guess = walk.point + stride * walk.tangent
         point, (changes, tangents, signs) = jax.lax.scan(correct, guess, length=_CORRECTIONS)
@@ -80,3 +78,10 @@ def follow_curve(
     tangent /= jnp.linalg.norm(tangent)
     start = _Walk(origin, tangent, jnp.bool_(True), forward[-1] / 2, ~(target > 0), jnp.int32(0))
     return jax.lax.while_loop(going, step, start).point[:-1]
+
+
+def _solve(matrix: Array, sides: Array) -> tuple[Array, Bool[Array, ""]]:
+    """Returns a solution for each column of `sides`, and whether the determinant is positive."""
+    lu, swaps = lu_factor(matrix)
+    flips = jnp.sum(jnp.diag(lu) < 0) + jnp.sum(swaps != jnp.arange(len(matrix)))
+    return lu_solve((lu, swaps), sides).T, flips % 2 == 0

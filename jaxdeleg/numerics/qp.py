@@ -4,6 +4,7 @@ This is the dual active-set method of Goldfarb and Idnani. It ends exactly on th
 and needs no interior, which sets of equilibria often lack.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.numerics.batching import in_chunks
 from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.linear import with_implicit_gradient
+from jaxdeleg.numerics.lapack import call_lapack
+from jaxdeleg.numerics.linear import inverse_cholesky, with_implicit_gradient
 from jaxdeleg.numerics.lp import Optimum, as_inequalities
 from jaxdeleg.numerics.solving import (
     Numbers,
@@ -54,13 +56,12 @@ def quadratic_program(
     matrix, bounds, _ = as_inequalities(size, matrix, bounds, eq_matrix, eq_bounds)
     identity = jnp.eye(size, dtype=cost.dtype)
     matrix, bounds = jnp.vstack([-identity, matrix]), jnp.pad(bounds, (size, 0))
-    usable = all_finite(jnp.linalg.cholesky(jax.lax.stop_gradient(hessian)), cost, matrix, bounds)
+    usable = all_finite(call_lapack(jnp.linalg.cholesky, hessian), cost, matrix, bounds)
     hessian = jnp.where(usable, hessian, identity)
     cost, matrix, bounds = (jnp.where(usable, each, 0) for each in (cost, matrix, bounds))
 
-    # In the variables `lower.T @ (x - free)` the problem asks for the point nearest to 0.
-    lower = jnp.linalg.cholesky(hessian)
-    to_x = solve_triangular(lower, identity, lower=True).T
+    # In the variables y with `x = free + to_x @ y`, the problem asks for the point nearest to 0.
+    to_x = inverse_cholesky(hessian).T
     free = -matmul(to_x, matmul(cost, to_x))
     normals, levels = matmul(matrix, to_x), bounds - matmul(matrix, free)
     budget = 10 * sum(matrix.shape) if max_pivots is None else max_pivots
@@ -109,8 +110,12 @@ def _active_rows(normals: Array, active: Array) -> Array:
 
 def _factorise(normals: Array, active: Array) -> tuple[Array, Array]:
     """Returns the QR factors of the active normals, with the identity in unused slots."""
-    basis, triangle = jnp.linalg.qr(_active_rows(normals, active).T)
+    basis, triangle = call_lapack(jnp.linalg.qr, _active_rows(normals, active).T, weight=2)
     return basis, triangle + jnp.diag(active < 0)
+
+
+def _substitute(triangle: Array, rhs: Array, trans: int = 0) -> Array:
+    return call_lapack(partial(solve_triangular, trans=trans), triangle, rhs)
 
 
 def _search(normals: Array, levels: Array, max_pivots: Array) -> tuple:
@@ -129,7 +134,7 @@ def _search(normals: Array, levels: Array, max_pivots: Array) -> tuple:
         basis, triangle = _factorise(normals, active)
         along = matmul(normals[entering], basis)
         direction = matmul(basis, jnp.where(active < 0, along, 0))
-        shift = solve_triangular(triangle, jnp.where(active < 0, 0, along))
+        shift = _substitute(triangle, jnp.where(active < 0, 0, along))
         noise = 8 * tie_tolerance(x) * jnp.abs(shift).max(initial=1)
         squared = matmul(direction, direction)
         excess = matmul(normals[entering], x) - levels[entering]
@@ -174,10 +179,8 @@ def _search(normals: Array, levels: Array, max_pivots: Array) -> tuple:
 
     def solution(levels: Array) -> tuple[Array, Array, Array]:
         """The point on the final active constraints, its multipliers and its gap, all afresh."""
-        along = solve_triangular(
-            triangle, jnp.where(final.active < 0, 0, levels[final.active]), trans=1
-        )
-        x, prices = matmul(basis, along), -solve_triangular(triangle, along)
+        along = _substitute(triangle, jnp.where(final.active < 0, 0, levels[final.active]), trans=1)
+        x, prices = matmul(basis, along), -_substitute(triangle, along)
         excess = (matmul(normals, x) - exact).max(initial=0) / jnp.abs(x).max(initial=1)
         gap = jnp.maximum(excess, -prices.min() / prices.max(initial=1))
         return jnp.nan_to_num(x), jnp.nan_to_num(prices), jnp.nan_to_num(gap, nan=jnp.inf)

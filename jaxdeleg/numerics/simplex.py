@@ -13,6 +13,7 @@ import numpy as np
 from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdeleg.numerics.lapack import call_lapack
 from jaxdeleg.numerics.solving import matmul, tie_tolerance
 
 _MAX_ROUNDS = 8
@@ -159,7 +160,11 @@ def _rebuild(start: Tableau, current: Tableau) -> Tableau:
         return _rebuild(start.dual(), current.dual()).dual()
     tight = start.lines(current.nonbasic)
     loose = jnp.vstack([start.lines(current.basic), start.table[-1]])
-    factors = lu_factor(tight[:, :-1])
-    matrix = -lu_solve(factors, loose[:, :-1].T, trans=1).T
-    rhs = loose[:, -1] - matmul(loose[:, :-1], lu_solve(factors, tight[:, -1]))
+
+    def eliminate(tight: Array, loose: Array) -> tuple[Array, Array]:
+        factors = lu_factor(tight[:, :-1])
+        matrix = -lu_solve(factors, loose[:, :-1].T, trans=1).T
+        return matrix, loose[:, -1] - matmul(loose[:, :-1], lu_solve(factors, tight[:, -1]))
+
+    matrix, rhs = call_lapack(eliminate, tight, loose)
     return current._replace(table=jnp.column_stack([matrix, rhs]))

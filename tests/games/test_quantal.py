@@ -112,3 +112,15 @@ def test_a_risky_and_a_safe_action():
     assert found.status.tolist() == [Status.SOLVED, Status.INFEASIBLE]
     assert (*found.mix[0], found.risk[0]) == pytest.approx((0.25, 0.75, 0.25))
     safest.check_gradient([payoffs], [others], [3.25])
+
+
+def test_a_branch_that_players_would_leave_is_unstable():
+    # At uniform play over 3 actions, a disturbance is fed back `rationality / 3` times.
+    found = LOGIT([[np.eye(3), np.eye(3)]], [0, 2.9, 3.1, 30], [2000])
+    assert found.stable.tolist() == [True, True, False, False]
+    nudged = np.array([[1.01, 0.01, 0.01], [0, 1, 0], [-9, -9, -9]])
+    found = LOGIT.one([nudged, nudged.T], 4, 2000)
+    assert found.stable and found.strategies[0][0] > 0.95
+    # Play spirals in on a zero-sum game's equilibrium, however sharp the responses.
+    zero_sum = np.stack([GAMES[:, 0], -GAMES[:, 0]], 1)
+    assert LOGIT(zero_sum, [30], [2000]).stable.all()

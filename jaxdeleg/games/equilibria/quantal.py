@@ -5,13 +5,14 @@ or fictitious play, that does not cycle.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.games.equilibria.normal_form import (
     Strategies,
@@ -23,6 +24,7 @@ from jaxdeleg.games.equilibria.normal_form import (
 )
 from jaxdeleg.numerics.continuation import follow_curve
 from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.numerics.lapack import DEAREST, call_lapack
 from jaxdeleg.numerics.linear import with_implicit_gradient
 from jaxdeleg.numerics.solving import (
     Numbers,
@@ -51,18 +53,32 @@ class Profile(struct.PyTreeNode):
     status: Int[Array, ""]
 
 
-@solver("payoffs")
-def logit_equilibrium(payoffs: Numbers, rationality: Numbers, *, max_steps: int = 2_000) -> Profile:
-    """Returns the profile in which every mix is `softmax(rationality * action values)`.
+class LogitProfile(Profile):
+    """A logit equilibrium, and whether play returns to it after a small disturbance."""
 
-    Where there are several, it is the first on the curve from uniform play; in a symmetric game
-    that is a symmetric one. `gap` is the largest difference between a probability and its softmax
-    response. The gradient, in payoffs and rationality, exists except where the curve folds.
+    stable: Bool[Array, ""]
+
+
+@solver("payoffs")
+def logit_equilibrium(
+    payoffs: Numbers, rationality: Numbers, *, max_steps: int = 2_000
+) -> LogitProfile:
+    """Finds the profile in which every mix is `softmax(rationality * action values)`.
+
+    This is the quantal response equilibrium of McKelvey and Palfrey (1995). Where there are
+    several, it is the first on the curve from uniform play; in a symmetric game that is a symmetric
+    one. The gradient, in payoffs and rationality, exists except where the curve folds.
 
     Args:
         payoffs: [players, actions of player 0, actions of player 1, ...].
         rationality: At least 0, per unit of payoff. At 0 play is uniform; Nash is the limit.
         max_steps: The limit of steps along the curve.
+
+    Returns:
+        The profile. `gap` is the largest difference between a probability and its softmax response.
+        `stable` says whether the logit dynamics, `dx/dt = response(x) - x`, return to it. If not,
+        the gradient follows a branch that players would leave, and the least change of a payoff
+        can make the result jump to another.
     """
     counts = action_counts(payoffs)
     rationality = jnp.asarray(rationality, payoffs.dtype)
@@ -82,7 +98,10 @@ def logit_equilibrium(payoffs: Numbers, rationality: Numbers, *, max_steps: int 
         gap <= gap_tolerance(gap) + jnp.minimum(tie_tolerance(gap) * sharpness, 1e-3)
     )
     expected = payoffs_under(payoffs, joint_chances(mixes))
-    return Profile(mixes, expected, jnp.where(usable, gap, jnp.inf), status_of(solved))
+    feedback = jnp.nan_to_num(sharpness * jax.jacfwd(drift)(logits))
+    growth = call_lapack(jnp.linalg.eigvals, feedback, weight=DEAREST).real.max()
+    gap = jnp.where(usable, gap, jnp.inf)
+    return LogitProfile(mixes, expected, gap, status_of(solved), stable=solved & (growth < 1))
 
 
 def mutual_best_response(
@@ -102,7 +121,8 @@ def mutual_best_response(
     def newton(flat: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         jacobian, miss = jax.jacfwd(lambda x: (error(fixed, x),) * 2, has_aux=True)(flat)
         # Least squares, as a degenerate game has a singular Jacobian.
-        change = jnp.linalg.lstsq(jacobian, miss, rcond=tie_tolerance(flat))[0]
+        least_squares = partial(jnp.linalg.lstsq, rcond=tie_tolerance(flat))
+        change = call_lapack(least_squares, jacobian, miss, weight=DEAREST)[0]
         return flat - change, (flat - miss, jnp.nan_to_num(jnp.abs(miss).max(), nan=jnp.inf))
 
     fixed = jax.lax.stop_gradient(parameters)
