@@ -143,3 +143,26 @@ def test_second_derivatives_of_a_mix():
 def test_bad_shapes_are_refused(row, col, message):
     with pytest.raises(InputError, match=message):
         nash(np.zeros(row), np.zeros(col))
+
+
+def nearly_singular(rng, size, reach):
+    """A matrix of whole numbers up to `reach` whose determinant is 1."""
+    matrix = np.eye(size, dtype=int)
+    while True:
+        first, second = rng.choice(size, 2, replace=False)
+        grown = matrix.copy()
+        grown[first] += rng.choice([-3, -2, -1, 1, 2, 3]) * grown[second]
+        if np.abs(grown).max() > reach:
+            return matrix
+        matrix = grown.T
+
+
+@pytest.mark.parametrize("reach, scale, solved", [(1e5, 1, 500), (1e5, 2**-9, 500), (1e7, 1, 450)])
+def test_an_ill_conditioned_game_gets_the_right_list_or_is_not_complete(reach, scale, solved):
+    rng = np.random.default_rng(0)
+    games = np.array([[nearly_singular(rng, 3, reach) for _ in "rc"] for _ in range(500)])
+    found = jax.device_get(BATCHED(*(games * scale).astype(np.float32).swapaxes(0, 1)))
+    assert (found.complete == (found.status == Status.SOLVED)).all()
+    assert found.complete.sum() >= solved
+    for index in np.flatnonzero(found.complete)[:150]:
+        assert found.count[index] == len(extreme_equilibria(*games[index]))

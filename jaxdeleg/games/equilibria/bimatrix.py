@@ -39,7 +39,7 @@ class Equilibria(struct.PyTreeNode):
     payoffs: Float[Array, "slots 2"]
     valid: Bool[Array, " slots"]
     count: Int[Array, ""]  # How many there are, even if they do not all fit.
-    complete: Bool[Array, ""]  # Whether every extreme equilibrium is listed.
+    complete: Bool[Array, ""]  # Whether the list is proven to be all extreme equilibria.
     degenerate: Bool[Array, ""]  # Whether some mix of k actions has over k best responses.
     gap: Float[Array, ""]  # The most that a player gains by leaving a listed equilibrium.
     status: Int[Array, ""]
@@ -91,7 +91,8 @@ def _enumerate(
     to_row, to_col = jax.lax.optimization_barrier(
         (row_payoffs.transpose(2, 1, 0), col_payoffs.transpose(1, 2, 0))
     )
-    row_minors, col_minors = vertices.shared_minors(to_col), vertices.shared_minors(to_row)
+    row_minors, row_doubts = vertices.shared_minors(to_col)
+    col_minors, col_doubts = vertices.shared_minors(to_row)
     row_slack = vertices.slack_constraints(row_minors, rows, columns, first_bit=0)
     col_slack = vertices.slack_constraints(col_minors, columns, rows, first_bit=rows)
     degenerate = _has_tie(row_slack, columns) | _has_tie(col_slack, rows)
@@ -100,6 +101,14 @@ def _enumerate(
     paired = _disjoint(row_slack, tuple(vertices.take(word, mirror) for word in col_slack))
     candidates = _keep(paired | degenerate, row_slack)
     count, row_keys, col_keys = _match(candidates, col_slack, degenerate, slots)
+
+    def hangs_on_a_doubt() -> Bool[Array, " games"]:
+        row_open, row_doubt = vertices.doubtful_bases(row_minors, row_doubts, rows, columns)
+        col_open, col_doubt = vertices.doubtful_bases(col_minors, col_doubts, columns, rows)
+        return (row_open & col_open[mirror] & (row_doubt | col_doubt[mirror])).any(0)
+
+    any_doubt = row_doubts.any() | col_doubts.any()
+    in_doubt = jax.lax.cond(any_doubt, hangs_on_a_doubt, lambda: jnp.zeros(games, bool))
 
     def fill_slot(slot: Array, filled: tuple[Array, Array]) -> tuple[Array, Array]:
         row = vertices.mix_at(row_minors, rows, columns, _basis(row_slack, row_keys, slot))
@@ -123,7 +132,8 @@ def _enumerate(
     finite = jnp.isfinite(spreads).all(0)
     # A game without ties has an odd number of equilibria: an even count means lost precision.
     complete = finite & (count > 0) & (count <= slots) & (degenerate | (count % 2 == 1))
-    status = status_of(complete & jnp.all(gains <= gap_tolerance(gains) * spreads, axis=0))
+    complete &= ~in_doubt & jnp.all(gains <= gap_tolerance(gains) * spreads, axis=0)
+    status = status_of(complete)
     valid = (jnp.arange(slots) < count[:, None]) & finite[:, None]
     row, col, payoffs = (jnp.where(finite[:, None, None], x, 0) for x in (row, col, payoffs))
     count = jnp.where(finite, count, 0)

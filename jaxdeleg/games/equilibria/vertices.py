@@ -6,7 +6,11 @@ column. A basis is a support of k rows with k columns that tie as best responses
 rule, the slack of each remaining constraint is a minor of the payoffs bordered by a row of ones,
 up to a factor common to the basis. So no system is solved: each minor is expanded once from the
 next smaller ones, and a basis is a vertex when its slacks share a sign. Nothing is divided, so
-small integer payoffs give exact zeros, and all bases that meet at a tie see the same zero.
+all bases that meet at a tie see the same zero.
+
+Rounded payoffs, such as 0.1, tie when a minor is lost in rounding. Whole-number payoffs are taken
+at their word: their minors are also computed in wrapping integers, which are exact wherever
+floating point shows that the result is small, however many digits cancelled on the way.
 
 Arrays here hold a chunk of games on their last axis, which the compiler turns into SIMD lanes.
 """
@@ -19,7 +23,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxdeleg.numerics.solving import binary_scale, tie_tolerance
 
@@ -104,7 +108,7 @@ def most_vertices(rows: int, columns: int) -> int:
     return sum(math.comb(facets - half, columns) for half in halves) - 1
 
 
-def take(array: Array, indices: Int[np.ndarray, " n"]) -> Array:
+def take(array: Array, indices: Int[np.ndarray, "..."]) -> Array:
     """Returns the given slices of the first axis, without a check of bounds."""
     return array.at[indices.astype(np.int32)].get(
         mode="promise_in_bounds", wrap_negative_indices=False
@@ -117,28 +121,104 @@ def spread(payoffs: Float[Array, "rows columns games"]) -> Float[Array, " games"
     return jnp.where(jnp.isfinite(cells), cells, jnp.inf).max(0) - cells.min(0)
 
 
-def shared_minors(payoffs: Float[Array, "rows columns games"]) -> Float[Array, "minors games"]:
-    """Returns a zero and then every bordered minor. One lost in rounding is exactly zero."""
+def shared_minors(
+    payoffs: Float[Array, "rows columns games"],
+) -> tuple[Float[Array, "minors games"], Bool[Array, "minors games"]]:
+    """Returns a zero and then every bordered minor, and marks those whose sign is in doubt.
+
+    One lost in rounding is exactly zero. That is a tie if the payoffs were rounded themselves, and
+    otherwise a doubt.
+    """
     rows, columns, games = payoffs.shape
     expansions = _tables(rows, columns).expansions
     cells = payoffs.reshape(rows * columns, games)
+    unit, exact = _common_unit(cells)
     # Scale so that the largest minors come close to overflow, far from underflow.
     headroom = 2.0 ** ((jnp.finfo(cells.dtype).maxexp - 32) // max(len(expansions), 2))
-    cells = cells / binary_scale(spread(payoffs)) * min(headroom, 2.0**40)
-    levels = [jnp.zeros((1, games), cells.dtype), jnp.ones((columns, games), cells.dtype)]
-    for expansion in expansions:
-        entries = [take(cells, cell) for cell in expansion.cell]
-        # The row of ones lets any constant be taken off a row. The second largest entry keeps
-        # the digits of the entries that matter beside one huge prize or many huge penalties.
-        centre = _second_largest(entries)
-        terms = [
-            (entry - centre) * take(levels[-1], smaller)
-            for entry, smaller in zip(entries, expansion.smaller, strict=True)
-        ]
-        minors = sum(terms[::2]) - sum(terms[1::2])
-        noise = tie_tolerance(cells) * sum(map(jnp.abs, terms))
-        levels.append(jax.lax.optimization_barrier(jnp.where(jnp.abs(minors) > noise, minors, 0)))
-    return jax.lax.optimization_barrier(jnp.concatenate(levels))
+    scale = binary_scale(spread(payoffs))
+    cells, unit = (values / scale * min(headroom, 2.0**40) for values in (cells, unit))
+    first = [jnp.zeros((1, games), cells.dtype), jnp.ones((columns, games), cells.dtype)]
+
+    def with_ties() -> tuple[Array, Array]:
+        levels = list(first)
+        for expansion in expansions:
+            levels.append(_expand(expansion, cells, levels[-1])[0])
+        minors = jnp.concatenate(levels)
+        return minors, jnp.zeros(minors.shape, bool)
+
+    def with_integers() -> tuple[Array, Array]:
+        info = jnp.finfo(cells.dtype)
+        integer, reach = f"int{info.bits}", 2.0 ** (info.bits - 2)
+        whole = jnp.where(exact, cells / unit, 0).astype(integer)
+        levels, doubts = list(first), [level < 0 for level in first]
+        residues, error, step = first[-1].astype(integer), 0 * first[-1], unit
+        for expansion in expansions:
+            tied, minors, error = _expand(expansion, cells, levels[-1], error)
+            pairs = zip(expansion.cell, expansion.smaller, strict=True)
+            terms = [take(whole, cell) * take(residues, smaller) for cell, smaller in pairs]
+            residues = _alternating_sum(terms)
+            lost = jnp.abs(minors) <= error
+            # Only by a chance of one in 2**32 is a lost minor's residue 0, and the minor not.
+            known = (jnp.abs(minors) + error < reach * step) | (lost & (residues == 0))
+            minors = jnp.where(known, residues * step, jnp.where(lost, 0, minors))
+            error = jnp.where(known, 0, jnp.where(lost, 2 * error, error))
+            level, error, residues, doubt = jax.lax.optimization_barrier(
+                (jnp.where(exact, minors, tied), error, residues, exact & lost & ~known)
+            )
+            levels.append(level)
+            doubts.append(doubt)
+            step *= unit
+        return jnp.concatenate(levels), jnp.concatenate(doubts)
+
+    return jax.lax.optimization_barrier(jax.lax.cond(exact.any(), with_integers, with_ties))
+
+
+def _expand(
+    expansion: _Expansion, cells: Array, below: Array, error_below: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """Returns the next larger minors: with near ties at 0, as computed, and an error bound."""
+    entries = [take(cells, cell) for cell in expansion.cell]
+    # The row of ones lets any constant be taken off a row. The second largest entry keeps
+    # the digits of the entries that matter beside one huge prize or many huge penalties.
+    centre = _second_largest(entries)
+    pairs = list(zip([entry - centre for entry in entries], expansion.smaller, strict=True))
+    terms = [entry * take(below, smaller) for entry, smaller in pairs]
+    minors = _alternating_sum(terms)
+    size = functools.reduce(jnp.add, map(jnp.abs, terms))
+    error = (len(terms) + 2) / 2 * jnp.finfo(cells.dtype).eps * size
+    if error_below is not None:
+        error += sum(jnp.abs(entry) * take(error_below, smaller) for entry, smaller in pairs)
+    tied = jnp.where(jnp.abs(minors) > tie_tolerance(cells) * size, minors, 0)
+    return jax.lax.optimization_barrier(tied), minors, error
+
+
+def _alternating_sum(terms: list[Array]) -> Array:
+    return functools.reduce(jnp.add, terms[::2]) - functools.reduce(jnp.add, terms[1::2])
+
+
+def _common_unit(
+    cells: Float[Array, "cells games"],
+) -> tuple[Float[Array, " games"], Bool[Array, " games"]]:
+    """Returns the largest power of two that divides all payoffs, and whether they look unrounded.
+
+    They do if they are whole numbers, or if the largest has three binary digits to spare.
+    """
+    info, sizes = jnp.finfo(cells.dtype), jnp.abs(cells)
+    bits = jax.lax.bitcast_convert_type(sizes, f"int{info.bits}")
+    last_digit = sizes - jax.lax.bitcast_convert_type(bits & (bits - 1), cells.dtype)
+    last_digit = jnp.where(sizes == binary_scale(sizes), sizes, last_digit)
+    unit, largest = jnp.where(sizes > 0, last_digit, jnp.inf).min(0), sizes.max(0)
+    unrounded = (unit >= 1) | (unit >= 8 * info.eps * largest)
+    return unit, unrounded & (largest > 0) & (largest < unit * 2.0**info.bits / 2)
+
+
+def doubtful_bases(
+    minors: Float[Array, "minors games"], doubts: Array, rows: int, columns: int
+) -> tuple[Bool[Array, "bases games"], Bool[Array, "bases games"]]:
+    """Marks the bases that may be vertices, and those with a slack whose sign is in doubt."""
+    tables = _tables(rows, columns)
+    slacks = take(minors, tables.minor) * tables.sign[..., None].astype(minors.dtype)
+    return (slacks >= 0).all(0) | (slacks <= 0).all(0), take(doubts, tables.minor).any(0)
 
 
 def _second_largest(entries: list[Array]) -> Array:
