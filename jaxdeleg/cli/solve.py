@@ -1,7 +1,6 @@
 """`jaxdeleg solve`: the equilibria of a game in a file."""
 
 import collections
-import enum
 import itertools
 import json
 import sys
@@ -22,41 +21,39 @@ if TYPE_CHECKING:
 _GAMES_SHOWN = 20
 
 
-class Concept(enum.StrEnum):
-    NASH = "nash"
-    CORRELATED = "correlated"
-    COARSE_CORRELATED = "coarse-correlated"
-    STACKELBERG = "stackelberg"
-
-
 def solve(
     game: Annotated[Path, typer.Argument(help="A Gambit .nfg file, or an .npz batch of games.")],
     concept: Annotated[
-        Concept,
+        str,
         typer.Option(
-            help="All extreme Nash equilibria, the correlated equilibrium with the most welfare, "
-            "or the first player's best commitment.",
-            case_sensitive=False,
+            metavar="NAME",
+            help="Such as nash (all extreme equilibria), correlated or coarse-correlated (the one "
+            "with the most welfare), or stackelberg (the first player's best commitment).",
         ),
-    ] = Concept.NASH,
+    ] = "nash",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Find the equilibria of a game. Exit status 1 means that some game was not solved."""
     import numpy as np
 
-    from jaxdeleg.games.equilibria.concepts import solve_batch
+    from jaxdeleg.checks import check_choice
+    from jaxdeleg.games.equilibria.concepts import CONCEPTS, solve_batch
     from jaxdeleg.games.game_files import read_batch, read_nfg
 
+    concept = concept.lower()
+    check_choice("--concept", concept, *CONCEPTS)
     if not game.is_file():
         raise InputError(f"{game}: {'is a folder' if game.is_dir() else 'no such file'}.")
     named = None if game.suffix.lower() == ".npz" else read_nfg(game)
     payoffs = read_batch(game) if named is None else np.asarray(named.payoffs)[None]
     use_compile_cache()
     statuses: collections.Counter[str] = collections.Counter()
+    notes = set()
 
     def counted() -> Iterator["Report"]:
         for report in solve_batch(payoffs, concept):
             statuses[report["status"]] += 1
+            notes.add(report.get("note"))
             yield report
 
     reports = counted()
@@ -70,6 +67,9 @@ def solve(
         print(json.dumps({**first, "players": named.players, "actions": named.actions}), flush=True)
     else:
         _show_game(named, first)
+    if not as_json:
+        for note in sorted(filter(None, notes)):
+            say(note)
     if unsolved := len(payoffs) - statuses["solved"]:
         print(f"jaxdeleg: {unsolved:,} of {len(payoffs):,} games not solved.", file=sys.stderr)
         raise typer.Exit(1)
@@ -85,7 +85,7 @@ def _print_batch(reports: Iterable["Report"]) -> None:
 def _show_batch(reports: Iterator["Report"]) -> None:
     def line(index: int, report: "Report") -> list[object]:
         best: list[float] = max(
-            (each["payoffs"] for each in report["equilibria"]), key=sum, default=[]
+            (found["payoffs"] for found in report["equilibria"]), key=sum, default=[]
         )
         return [index, report["status"], len(report["equilibria"]), ", ".join(map(_figure, best))]
 
@@ -106,12 +106,12 @@ def _show_game(game: "Game", report: "Report") -> None:
         if "joint" in found:
             import numpy as np
 
-            profiles = (f"({', '.join(each)})" for each in itertools.product(*game.actions))
+            profiles = (f"({', '.join(names)})" for names in itertools.product(*game.actions))
             say(f"Advice: {_lottery(profiles, np.ravel(found['joint']))}")
         say()
     if report.get("degenerate"):
         say("The game is degenerate: mixtures of these equilibria may be equilibria too.")
-    if report.get("complete") is False:
+    if report.get("complete") is False and "note" not in report:
         say("The list may be incomplete.")
     if report["gap"] is not None:
         say(f"Largest gain from deviating: {report['gap']:.1g}")

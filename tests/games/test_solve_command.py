@@ -124,6 +124,8 @@ def test_three_players_get_their_pure_equilibria_or_one_mixed(tmp_path):
         [1 / 2, 2 / 3, 1 / 2]
     )
     assert not first["complete"]
+    assert first["note"].startswith("Only pure") and "one mixed one" in second["note"]
+    assert "Only pure equilibria are listed" in run(tmp_path / "games.npz").stdout
     with pytest.raises(InputError, match=r"games\.npz: A Stackelberg game has 2 players"):
         run(tmp_path / "games.npz", "--concept", "stackelberg")
 
@@ -151,3 +153,11 @@ def test_a_bad_batch_is_refused(tmp_path, arrays, message):
     np.savez(tmp_path / "games.npz", **arrays)
     with pytest.raises(InputError, match=message):
         run(tmp_path / "games.npz")
+
+
+def test_a_three_player_file_says_that_only_pure_equilibria_are_listed(saved):
+    game = saved('NFG 1 R "" { "a" "b" "c" } { 2 2 2 } 1 1 1 ' + "0 0 0 " * 6 + "2 2 2")
+    assert "Only pure equilibria are listed" in run(game).stdout
+    assert "Only pure" not in run(game, "--concept", "Correlated").stdout
+    with pytest.raises(InputError, match="--concept must be one of nash, correlated"):
+        run(game, "--concept", "best")

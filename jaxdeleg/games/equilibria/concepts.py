@@ -24,24 +24,26 @@ _PAYOFFS_AT_ONCE = 2**16
 def solve_batch(
     payoffs: Float[np.ndarray, "games players *actions"], concept: str
 ) -> Iterator[Report]:
-    """Yields each game's `equilibria`, `status` and `gap`, solved in float64 a block at a time."""
-    solvers: dict[str, Callable[[np.ndarray], Iterator[Report]]] = {
-        "nash": _two_player_nash if payoffs.shape[1] == 2 else _many_player_nash,
-        "correlated": functools.partial(_correlated, coarse=False),
-        "coarse-correlated": functools.partial(_correlated, coarse=True),
-        "stackelberg": _stackelberg,
-    }
+    """Solves games in float64, a block at a time.
+
+    Args:
+        payoffs: A batch of games of one shape.
+        concept: A name in `CONCEPTS`.
+
+    Yields:
+        Each game's `equilibria`, `status` and `gap`, and a `note` on what the list leaves out.
+    """
     blocks = -(-len(payoffs) // max(1, _PAYOFFS_AT_ONCE // payoffs[0].size))
     size = -(-len(payoffs) // blocks)
     for start in range(0, len(payoffs), size):
         # A short last block is filled up with copies, so that it is not compiled again.
         block = payoffs.take(np.arange(start, start + size), axis=0, mode="clip")
         with jax.enable_x64():
-            reports = list(solvers[concept](block))
+            reports = list(CONCEPTS[concept](block))
         yield from reports[: len(payoffs) - start]
 
 
-def _each(solver: Callable[..., Any], *batches: np.ndarray) -> Iterator[Any]:
+def _solve_all(solver: Callable[..., Any], *batches: np.ndarray) -> Iterator[Any]:
     """Yields the solver's result for each game, on the host."""
     batched = jax.vmap(solver)
     if len(batches[0]) == 1:  # One game takes far longer to compile for than to solve.
@@ -58,7 +60,7 @@ def _equilibrium(strategies: Any, payoffs: np.ndarray) -> Report:
     }
 
 
-def _report(equilibria: list[Report], status: Any, gap: Any, **facts: bool) -> Report:
+def _report(equilibria: list[Report], status: Any, gap: Any, **facts: Any) -> Report:
     gap = max(float(gap), 0.0) if np.isfinite(gap) else None
     return {
         "equilibria": equilibria,
@@ -68,8 +70,12 @@ def _report(equilibria: list[Report], status: Any, gap: Any, **facts: bool) -> R
     }
 
 
+def _nash(games: np.ndarray) -> Iterator[Report]:
+    return _two_player_nash(games) if games.shape[1] == 2 else _many_player_nash(games)
+
+
 def _two_player_nash(games: np.ndarray) -> Iterator[Report]:
-    for game, found in zip(games, _each(nash, games[:, 0], games[:, 1]), strict=True):
+    for game, found in zip(games, _solve_all(nash, games[:, 0], games[:, 1]), strict=True):
         if found.count > len(found.valid):
             found = jax.device_get(nash(*game, max_equilibria=int(found.count)))
         listed = [
@@ -81,22 +87,24 @@ def _two_player_nash(games: np.ndarray) -> Iterator[Report]:
 
 def _many_player_nash(games: np.ndarray) -> Iterator[Report]:
     """Lists the pure equilibria, or one mixed equilibrium where there is none."""
-    for game, pure in zip(games, _each(pure_nash, games), strict=True):
+    for game, pure in zip(games, _solve_all(pure_nash, games), strict=True):
         listed = [
             _equilibrium(map(_certainly, profile, game.shape[1:]), game[:, *profile])
             for profile in np.argwhere(pure.is_equilibrium)
         ]
-        found = pure
+        found, note = pure, "Only pure equilibria are listed; there may be mixed ones too."
         if not listed:
+            note = "Where no equilibrium is pure, one mixed one is listed; there may be others."
             found = jax.device_get(risk_averse_equilibrium(game, 0.0))
             listed = [_equilibrium(found.strategies, found.payoffs)] * int(
                 found.status == Status.SOLVED
             )
-        yield _report(listed, found.status, found.gap, complete=len(game) == 1)
+        facts = {"complete": True} if len(game) == 1 else {"complete": False, "note": note}
+        yield _report(listed, found.status, found.gap, **facts)
 
 
 def _correlated(games: np.ndarray, coarse: bool) -> Iterator[Report]:
-    for found in _each(functools.partial(correlated_equilibrium, coarse=coarse), games):
+    for found in _solve_all(functools.partial(correlated_equilibrium, coarse=coarse), games):
         axes = set(range(found.joint.ndim))
         marginals = [found.joint.sum(tuple(axes - {player})) for player in sorted(axes)]
         best = _equilibrium(marginals, found.payoffs) | {"joint": found.joint.tolist()}
@@ -106,7 +114,7 @@ def _correlated(games: np.ndarray, coarse: bool) -> Iterator[Report]:
 def _stackelberg(games: np.ndarray) -> Iterator[Report]:
     if games.shape[1] != 2:
         raise InputError(f"A Stackelberg game has 2 players, not {games.shape[1]}.")
-    for found in _each(stackelberg, games[:, 0], games[:, 1]):
+    for found in _solve_all(stackelberg, games[:, 0], games[:, 1]):
         best = _equilibrium(
             (found.leader, _certainly(found.response, games.shape[3])), found.payoffs
         )
@@ -115,3 +123,12 @@ def _stackelberg(games: np.ndarray) -> Iterator[Report]:
 
 def _certainly(action: int, count: int) -> np.ndarray:
     return (np.arange(count) == action).astype(float)
+
+
+CONCEPTS: dict[str, Callable[[np.ndarray], Iterator[Report]]] = {
+    "nash": _nash,
+    "correlated": functools.partial(_correlated, coarse=False),
+    "coarse-correlated": functools.partial(_correlated, coarse=True),
+    "stackelberg": _stackelberg,
+}
+"""What `jaxdeleg solve --concept` offers. Each maps a block of games to their reports."""
