@@ -12,7 +12,7 @@ from jaxdeleg.aggregation.election import Election
 from jaxdeleg.aggregation.methods import METHODS, Settings
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import counted, listed, quoted
-from jaxdeleg.numerics.reliability import ITERATIONS, SMOOTHING
+from jaxdeleg.numerics.reliability import ITERATIONS
 from jaxdeleg.tables.ingest.load import load_votes
 from jaxdeleg.tables.ingest.sources import Source
 from jaxdeleg.tables.table import NO_ANSWER, AnswerTable
@@ -20,7 +20,6 @@ from jaxdeleg.tables.votes import Votes
 
 TIES = ("lowest", "random", "abstain")
 MAX_ITERATIONS = 10_000
-FEW = 5
 
 
 def aggregate(
@@ -32,7 +31,7 @@ def aggregate(
     ties: str = "lowest",
     seed: int = 0,
     iterations: int = ITERATIONS,
-    smoothing: float = SMOOTHING,
+    smoothing: float | None = None,
     **reading: Any,
 ) -> pd.DataFrame:
     """Returns `item`, `answer` and `probability`, whatever the order of rows or agents' names.
@@ -49,7 +48,8 @@ def aggregate(
         ties: Take the "lowest" answer in sorted order, a "random" one, or none ("abstain").
         seed: For random ties.
         iterations: The steps of EM, for "dawid-skene" and "one-coin".
-        smoothing: What "dawid-skene" adds to each count of a confusion matrix.
+        smoothing: What "dawid-skene" adds to each count of a confusion matrix. By default it
+            estimates its priors from the votes.
         reading: `agents`, `columns`, `cells`, `blank`, `filter`, `metric` and `verbatim` of `load`.
 
     Raises:
@@ -83,18 +83,10 @@ def aggregate(
         }
     )
     heard = np.bincount(election.item, possible, len(frame)) > 0
-    notes = list(rows.notes)
+    notes = [*rows.notes, *count.notes]
     if method == "dawid-skene" and not election.classes:
         notes.append(
             "The answers are not a few classes, so each agent has one accuracy (one-coin)."
-        )
-    if (
-        method == "dawid-skene"
-        and election.votes.nnz < FEW * election.classes * election.num_agents
-    ):
-        notes.append(
-            f"Agents have under {FEW} answers a class, too few for confusion matrices; "
-            "one-coin is steadier."
         )
     if tied := np.count_nonzero(heard & ~clear):
         notes.append(f"The tie rule {quoted(ties)} settled {counted(tied, 'item')}.")
@@ -104,7 +96,7 @@ def aggregate(
     return frame
 
 
-def _check(method: str, ties: str, seed: int, iterations: int, smoothing: float) -> None:
+def _check(method: str, ties: str, seed: int, iterations: int, smoothing: float | None) -> None:
     for option, value, allowed in (("--method", method, METHODS), ("--ties", ties, TIES)):
         if value not in allowed:
             raise InputError(f"{option}: {quoted(value)} is not one of {listed(allowed)}")
@@ -112,5 +104,5 @@ def _check(method: str, ties: str, seed: int, iterations: int, smoothing: float)
         raise InputError(f"--seed: {quoted(seed)} is not a whole number, 0 or more")
     if not (isinstance(iterations, Integral) and 1 <= iterations <= MAX_ITERATIONS):
         raise InputError(f"--iterations: {quoted(iterations)} is not from 1 to {MAX_ITERATIONS:,}")
-    if not (isinstance(smoothing, Real) and 0 <= smoothing < math.inf):
+    if smoothing is not None and not (isinstance(smoothing, Real) and 0 <= smoothing < math.inf):
         raise InputError(f"--smoothing: {quoted(smoothing)} is not a finite number, 0 or more")

@@ -1,6 +1,7 @@
 """The voting rules on sparse rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxtyping import Bool
 from scipy.sparse import csr_array
 
 from jaxdeleg.aggregation.election import Election, Scores
+from jaxdeleg.aggregation.shrinkage import shrunk_accuracy, shrunk_confusions
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics import peers, reliability
 from jaxdeleg.numerics.array_api import shares
@@ -22,15 +24,16 @@ class Settings(NamedTuple):
     """Those of EM; see `aggregate`."""
 
     iterations: int
-    smoothing: float
+    smoothing: float | None
 
 
 class Count(NamedTuple):
-    """Each candidate's score and probability, and whether it may win."""
+    """Each candidate's score and probability, and whether it may win; and notes for the user."""
 
     score: Scores
     probability: Scores
     possible: Bool[np.ndarray, " candidate"]
+    notes: tuple[str, ...] = ()
 
 
 def plurality(election: Election, settings: Settings) -> Count:
@@ -39,21 +42,29 @@ def plurality(election: Election, settings: Settings) -> Count:
 
 def dawid_skene(election: Election, settings: Settings) -> Count:
     if not (classes := election.classes):
-        return one_coin(election, settings)
+        classic = settings.smoothing is not None
+        return one_coin(election, settings, smoothed_accuracy if classic else shrunk_accuracy)
     votes = election.votes.tocoo()
     item, said = np.divmod(votes.coords[0], classes)
     counts = csr_array(
         (votes.data, (item, votes.coords[1] * classes + said)),
         (election.num_items, election.num_agents * classes),
     )
-    found = reliability.dawid_skene(counts, classes, clamp=election.clamp, **settings._asdict())
+    fit: Callable[..., reliability.Confusions] = shrunk_confusions
+    if settings.smoothing is not None:
+        fit = partial(reliability.Confusions.fit, smoothing=settings.smoothing)
+    found = reliability.dawid_skene(
+        counts, classes, iterations=settings.iterations, clamp=election.clamp, fit=fit
+    )
     return _by_chance(election, found.ravel())
 
 
-def one_coin(election: Election, settings: Settings) -> Count:
+def one_coin(
+    election: Election, settings: Settings, fit: Callable[..., np.ndarray] = smoothed_accuracy
+) -> Count:
     equal = np.ones(election.num_agents)
     weight = reliability.one_coin(
-        election, equal, iterations=settings.iterations, clamp=election.clamp
+        election, equal, iterations=settings.iterations, clamp=election.clamp, fit=fit
     )
     return _by_chance(election, election.posterior(election.score(weight)))
 
@@ -83,7 +94,11 @@ def borda(election: Election, settings: Settings) -> Count:
 
 def signed_consensus(election: Election, settings: Settings) -> Count:
     weight = peers.consensus_weights(*_meetings(election), election.options)
-    return _by_share(election, election.score(weight))
+    count = _by_share(election, election.score(weight))
+    if np.allclose(weight, 1):
+        note = "No two agents agree less often than by chance, so this is a plurality vote."
+        return count._replace(notes=(note,))
+    return count
 
 
 def peerrank(election: Election, settings: Settings) -> Count:
@@ -91,8 +106,13 @@ def peerrank(election: Election, settings: Settings) -> Count:
 
 
 METHODS: dict[str, Callable[[Election, Settings], Count]] = {
-    each.__name__.replace("_", "-"): each
-    for each in (plurality, dawid_skene, one_coin, weighted_vote, borda, signed_consensus, peerrank)
+    "plurality": plurality,
+    "dawid-skene": dawid_skene,
+    "one-coin": one_coin,
+    "weighted-vote": weighted_vote,
+    "borda": borda,
+    "signed-consensus": signed_consensus,
+    "peerrank": peerrank,
 }
 
 

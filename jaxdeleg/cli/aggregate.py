@@ -36,8 +36,12 @@ def aggregate(
     seed: Annotated[str, typer.Option(metavar="NUMBER", help="For random ties.")] = "0",
     iterations: Annotated[str, typer.Option(metavar="COUNT", help="The steps of EM.")] = "100",
     smoothing: Annotated[
-        str, typer.Option(metavar="COUNT", help="Added to each count of a confusion matrix.")
-    ] = "0.01",
+        str | None,
+        typer.Option(
+            metavar="COUNT",
+            help="Added to each count of a confusion matrix, in place of priors from the votes.",
+        ),
+    ] = None,
     **reading: Any,
 ) -> None:
     """Combine the agents' answers into one for each item, without labels."""
@@ -56,7 +60,7 @@ def aggregate(
         ties=ties,
         seed=number("--seed", seed, int),
         iterations=number("--iterations", iterations, int),
-        smoothing=number("--smoothing", smoothing, float),
+        smoothing=None if smoothing is None else number("--smoothing", smoothing, float),
         **reading | {"columns": table_options.chosen_columns(reading["columns"])},
     )
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,7 @@ It takes NumPy or JAX arrays, and counts may be a SciPy sparse array.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from jaxtyping import Float
@@ -40,14 +41,20 @@ class Confusions(NamedTuple):
         smoothing: float = SMOOTHING,
     ) -> "Confusions":
         """The M step. `smoothing` is added to each count of a confusion matrix."""
-        classes = posterior.shape[1]
-        seen = product(counts.T, posterior).T.reshape(classes, -1, classes).swapaxes(0, 1)
-        return cls(shares(posterior.sum(0)), shares(seen + smoothing))
+        return cls(shares(posterior.sum(0)), shares(expected_counts(counts, posterior) + smoothing))
 
     def score(self, counts: Float[AnyArray, "*item agent*said"]) -> Float[AnyArray, "*item true"]:
         """Returns the log of the joint chance of the answers and each class."""
         points = safe_log(self.confusion).swapaxes(1, 2).reshape(-1, len(self.prior))
         return tally(counts, points, safe_log(self.prior))
+
+
+def expected_counts(
+    counts: Float[AnyArray, "item agent*said"], posterior: Float[AnyArray, "item true"]
+) -> Float[AnyArray, "agent true said"]:
+    """Returns how often each agent is expected to have given each answer to each true class."""
+    classes = posterior.shape[1]
+    return product(counts.T, posterior).T.reshape(classes, -1, classes).swapaxes(0, 1)
 
 
 def dawid_skene(
@@ -57,17 +64,20 @@ def dawid_skene(
     iterations: int = ITERATIONS,
     smoothing: float = SMOOTHING,
     clamp: Clamp = lambda posterior: posterior,
+    fit: Callable[[AnyArray, AnyArray], Confusions] | None = None,
 ) -> Float[AnyArray, "item true"]:
     """Returns the posterior after M and E steps from the vote shares: a local optimum.
 
     Args:
         counts: How often each agent named each class, in column `agent * classes + class`.
+        fit: The M step, from the counts and the posterior; by default `Confusions.fit`.
     """
     xp = namespace(counts)
+    estimate = fit or partial(Confusions.fit, smoothing=smoothing)
     votes = tally(counts, xp.tile(xp.eye(classes), (counts.shape[1] // classes, 1)))
 
     def step(posterior: AnyArray) -> AnyArray:
-        return clamp(softmax(Confusions.fit(counts, posterior, smoothing).score(counts)))
+        return clamp(softmax(estimate(counts, posterior).score(counts)))
 
     return repeat(step, clamp(shares(votes)), iterations)
 
@@ -98,17 +108,19 @@ def one_coin(
     *,
     iterations: int = ITERATIONS,
     clamp: Clamp = lambda posterior: posterior,
+    fit: Callable[[AnyArray, AnyArray], AnyArray] = smoothed_accuracy,
 ) -> Float[AnyArray, " agent"]:
     """Returns log-odds weights from the same EM with one accuracy for each agent.
 
     Args:
         agents: The weights of the first vote, usually all 1.
+        fit: The M step: each agent's accuracy, from its expected right answers and all its answers.
     """
     first = contest.score(agents)
     seen = contest.backing(namespace(first).ones_like(first))
 
     def weights(posterior: AnyArray) -> AnyArray:
-        accuracy = smoothed_accuracy(contest.backing(clamp(posterior)), seen)
+        accuracy = fit(contest.backing(clamp(posterior)), seen)
         return log_odds_weight(accuracy, contest.options)
 
     def step(weight: AnyArray) -> AnyArray:

@@ -73,7 +73,7 @@ def test_dawid_skene_matches_plain_loops():
         for item, agent, said in rows:
             truth[item] *= confusion[agent, :, said] / confusion[agent].sum(1)
         truth /= truth.sum(1, keepdims=True)
-    found = aggregate(frame, iterations=7)
+    found = aggregate(frame, iterations=7, smoothing=0.01)
     truth = truth[found.item.astype(int)]
     assert found.probability.tolist() == approx(truth.max(1).tolist())
     assert found.answer.astype(int).tolist() == truth.argmax(1).tolist()
@@ -87,8 +87,52 @@ def test_reliable_workers_are_found_without_labels(free_form):
     assert any("one-coin" in note for note in found.attrs["notes"]) == free_form
 
 
-def test_thin_evidence_is_pointed_out():
-    assert "too few" in aggregate(rows_of(["aab", "bbb", "aaa"])).attrs["notes"][0]
+def sparse_crowd(seed, classes, votes, accuracy):
+    """Returns the votes on 400 items and their labels. `accuracy` has an entry for each worker."""
+    rng = np.random.default_rng(seed)
+    label = rng.integers(classes, size=(400, 1))
+    agent = rng.random((400, len(accuracy))).argsort()[:, :votes]
+    errs = rng.random(agent.shape) > accuracy[agent]
+    answer = (label + errs * rng.integers(1, classes, agent.shape)) % classes
+    rows = {"item": np.arange(400).repeat(votes), "agent": agent.ravel(), "answer": answer.ravel()}
+    return pd.DataFrame(rows).astype(str), label[:, 0]
+
+
+@pytest.mark.parametrize(
+    "classes, votes, skill, least_lead",
+    [
+        (2, 3, np.full(200, 0.75), 0),
+        (6, 5, np.full(180, 0.8), -0.003),  # Only the luck of ties is left.
+        (4, 5, np.tile([0.25, 0.85, 0.85], 40), 0.02),
+    ],
+)
+def test_the_default_is_no_worse_than_plurality_when_sparse(classes, votes, skill, least_lead):
+    leads = []
+    for seed in range(5):
+        frame, label = sparse_crowd(seed, classes, votes, skill)
+        found = aggregate(frame), aggregate(frame, "plurality"), aggregate(frame, smoothing=0.01)
+        right = [(one.answer.astype(int) == label[one.item.astype(int)]).mean() for one in found]
+        leads.append([right[0] - right[1], right[0] - right[2]])
+    over_plurality, over_classic = np.mean(leads, 0)
+    assert over_plurality >= least_lead
+    assert over_classic > 0.01
+
+
+def test_the_default_learns_a_busy_workers_own_confusions():
+    # Three of five workers call every c a b, which no single accuracy describes.
+    frame = rows_of(["aaaaa", "bbbbb", "ccbbb"] * 40 + ["abaaa", "babbb", "cabbb"])
+    assert aggregate(frame, "plurality").set_index("item").answer["i2"] == "b"
+    assert aggregate(frame).set_index("item").answer[["i0", "i1", "i2"]].tolist() == list("abc")
+
+
+def test_signed_consensus_says_when_it_is_a_plurality_vote():
+    friends, foes = rows_of(["aaa", "bbb"] * 5 + ["aab"]), rows_of(["aab", "bba"] * 5)
+    found = aggregate(friends, "signed-consensus")
+    assert "this is a plurality vote" in found.attrs["notes"][-1]
+    assert found.probability.tolist() == approx(
+        aggregate(friends, "plurality").probability.tolist()
+    )
+    assert not aggregate(foes, "signed-consensus").attrs["notes"]
 
 
 def test_a_worker_who_always_opposes_is_turned_round():
