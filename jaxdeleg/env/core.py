@@ -45,8 +45,8 @@ def step(
     """Asks the action's agents or, if it names none, ends the episode with the verdict.
 
     The illegal part of an action is ignored, costs nothing and sets `Info.illegal`: an agent that
-    is not legal, agents that together overrun the budget (the later ones), or an abstention that
-    is not allowed (the verdict then counts). The step is used up all the same.
+    is not legal or does not exist, agents that together overrun the budget (the later ones), or an
+    abstention that is not allowed (the verdict then counts). The step is used up all the same.
 
     Nothing is reset here: an episode that is done stays as it is, at zero reward.
 
@@ -69,7 +69,8 @@ def step(
     reward = score - params.penalty(cost)
     if params.abstain_reward is not None:
         reward += abstains * params.abstain_reward
-    illegal = running & ((action.ask & ~ask).any() | (stops & action.abstain & ~abstains))
+    refused = (action.ask & ~ask).any() | (stops & action.abstain & ~abstains)
+    illegal = running & (refused | action.illegal)
 
     steps = state.steps + running
     cut_off = False if params.max_steps is None else steps >= params.max_steps

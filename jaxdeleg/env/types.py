@@ -74,20 +74,24 @@ class Action(struct.PyTreeNode):
     Attributes:
         ask: The agents to ask.
         abstain: On ending, take the fixed reward instead of the verdict's score.
+        illegal: Whether it named an agent that does not exist. `step` reports that.
     """
 
     ask: Bool[Array, " agent"]
     abstain: Bool[ArrayLike, ""] = False
+    illegal: Bool[ArrayLike, ""] = False
 
     @classmethod
     def one(cls, agent: Int[ArrayLike, ""], view: View) -> Self:
-        """Asks one agent. An index that is no agent's, such as -1, stops."""
-        return cls(jnp.arange(len(view.legal)) == agent)
+        """Asks one agent, or stops on -1. Any other index stops too, but is illegal."""
+        ask = jnp.arange(len(view.legal)) == agent
+        return cls(ask, illegal=~ask.any() & (agent != -1))
 
     @classmethod
     def numbered(cls, action: Int[ArrayLike, ""], view: View) -> Self:
-        """Reads an index into the agents, then stopping, then abstaining."""
-        return cls.one(action, view).replace(abstain=action == len(view.legal) + 1)
+        """Reads an index into the agents, then stopping, then abstaining; otherwise as `one`."""
+        stops, abstains = action == len(view.legal), action == len(view.legal) + 1
+        return cls.one(jnp.where(stops | abstains, -1, action), view).replace(abstain=abstains)
 
 
 class State(struct.PyTreeNode):

@@ -212,3 +212,26 @@ def test_misuse_of_a_gymnasium_environment_is_refused():
     env.step(STOP)
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(STOP)
+
+
+class SeesTheBill(Simulator):
+    def observe(self, view):
+        return 10 * view.spent[None]
+
+
+def test_a_subclass_has_one_observation_in_training_and_in_its_policy():
+    simulator = SeesTheBill.of(TABLE, **OPTIONS)
+    first, state = simulator.reset(KEY)
+    assert (first.tolist(), simulator.step(state, 1)[0].tolist()) == ([0], [40])
+    assert np.isinf(simulator.bounds()).all()
+    policy = simulator.policy(lambda seen: jax.numpy.where(seen[0] == 40, STOP, 1))
+    episode = jd.env.rollout(policy, simulator.items[0], simulator.terms, KEY)
+    assert (episode.cost, episode.illegal) == (4, False)
+
+
+def test_gymnax_takes_a_subclass_as_its_params():
+    pytest.importorskip("gymnax")
+    env, params = jd.env.to_gymnax(TABLE, **OPTIONS)[0], SeesTheBill.of(TABLE, **OPTIONS)
+    observation, *_, info = env.step(KEY, env.reset(KEY, params)[1], 0, params)
+    assert (observation.tolist(), info["action_mask"].tolist()) == ([10], [0, 1, 1, 1])
+    assert env.observation_space(params).shape == (1,)

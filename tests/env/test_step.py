@@ -128,3 +128,17 @@ def test_wrong_shapes_are_refused():
         env.reset(ITEMS, PARAMS)
     with pytest.raises(AssertionError, match="shape"):
         env.step(env.reset(ITEMS[0], PARAMS), ask(0, count=2), say(-1), PARAMS)
+
+
+@pytest.mark.parametrize(
+    "index, illegal_as_one, illegal_as_numbered",
+    [(-2, 1, 1), (-1, 0, 0), (2, 0, 0), (3, 1, 0), (4, 1, 0), (5, 1, 1), (77, 1, 1)],
+)
+def test_an_index_that_names_nothing_is_illegal(index, illegal_as_one, illegal_as_numbered):
+    params = PARAMS.replace(abstain_reward=0.25)
+    state = env.reset(ITEMS[0], params)
+    for read, illegal in [(Action.one, illegal_as_one), (Action.numbered, illegal_as_numbered)]:
+        action = read(index, state.view)
+        after, _, info = step(state, action, say(1), params)
+        assert (info.illegal, after.terminated) == (illegal, index != 2)
+        assert action.abstain == (index == 4 and not illegal)

@@ -16,7 +16,6 @@ class GymnaxEnv(environment.Environment):
 
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
-        self._bounds = simulator.bounds()
 
     @property
     def default_params(self) -> Simulator:
@@ -34,7 +33,8 @@ class GymnaxEnv(environment.Environment):
         return spaces.Discrete(self.num_actions)
 
     def observation_space(self, params: Simulator | None = None) -> spaces.Box:
-        return spaces.Box(*self._bounds, self._bounds[0].shape)
+        low, high = (self._simulator if params is None else params).bounds()
+        return spaces.Box(low, high, low.shape)
 
     def action_mask(self, observation: Observation) -> Array:
         """Returns the legal actions, from one observation or a batch."""
@@ -43,8 +43,9 @@ class GymnaxEnv(environment.Environment):
     def step(
         self, key: PRNGKeyArray, state: Playing, action: Any, params: Simulator | None = None
     ) -> tuple[Any, ...]:
-        observation, *others, info = super().step(key, state, action, params)
-        return observation, *others, {**info, "action_mask": self.action_mask(observation)}
+        observation, state, *others, info = super().step(key, state, action, params)
+        mask = self._simulator.legal_actions(state.episode.view)
+        return observation, state, *others, {**info, "action_mask": mask}
 
     def reset_env(self, key: PRNGKeyArray, params: Simulator) -> tuple[Observation, Playing]:
         return params.reset(key)

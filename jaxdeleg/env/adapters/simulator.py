@@ -14,7 +14,7 @@ from jaxdeleg.checks import check_choice, check_count, check_number
 from jaxdeleg.env import core
 from jaxdeleg.env.protocols import Memoryless
 from jaxdeleg.env.types import Action, EnvParams, State, View
-from jaxdeleg.judges import Belief, Judge, SoloJudge, Verdict, VoteJudge
+from jaxdeleg.judges import Judge, SoloJudge, Verdict, VoteJudge
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.splits import Split, split
@@ -45,7 +45,8 @@ class Simulator(struct.PyTreeNode):
     An observation holds, in this order: the action mask; for each agent the share of its samples
     that were asked, then that back the leading answer, then their mean confidence if the table
     has any; the judge's chance that the leading answer is right, and the runner-up's; the item's
-    features if the table has any.
+    features if the table has any. A subclass may override `observe`, which is the only source of
+    observations, in training and in `policy`.
     """
 
     items: Items
@@ -108,15 +109,18 @@ class Simulator(struct.PyTreeNode):
         return self.items.num_agents + 1 + (self.terms.abstain_reward is not None)
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the least and the greatest value of each entry of an observation."""
+        """Returns the least and the greatest value of each entry of an observation.
+
+        Nothing is known of a subclass's own observation, so its bounds are infinite.
+        """
         (size,) = jax.eval_shape(Simulator.start, self, 0)[0].shape
         features = 0 if self.items.features is None else self.items.features.shape[-1]
-        bounded = np.arange(size) < size - features
+        bounded = (np.arange(size) < size - features) & (type(self).observe is Simulator.observe)
         low, high = np.where(bounded, [[0], [1]], [[-np.inf], [np.inf]]).astype(np.float32)
         return low, high
 
     def action_mask(self, observation: Any) -> Bool[Array, "*batch action"]:
-        """Returns the legal actions, from one observation or a batch."""
+        """Returns the legal actions, from one observation or a batch that starts with the mask."""
         return observation[..., : self.num_actions] > 0
 
     def reset(self, key: PRNGKeyArray) -> tuple[Observation, Playing]:
@@ -137,32 +141,27 @@ class Simulator(struct.PyTreeNode):
         Nothing is reset here. The flags of an ending are in `state.episode`.
         """
         view, terms = state.episode.view, self.terms.replace(max_steps=self.max_steps_in_episode)
-        legal = (self._legal(view) & (jnp.arange(self.num_actions) == action)).any()
+        legal = (self.legal_actions(view) & (jnp.arange(self.num_actions) == action)).any()
         wanted = Action.numbered(action, view)
         taken = wanted.replace(ask=wanted.ask & view.legal)
         episode, reward, info = core.step(state.episode, taken, state.verdict, terms)
         parts = {"score": info.score, "cost": info.cost, "illegal": ~legal & ~state.episode.done}
         return *self._judged(episode), reward, parts
 
-    def observe(self, view: View) -> Observation:
-        """Returns the observation of a view."""
-        return self._observe(view, self.judge(view))
-
     def policy(self, act: Callable[[Observation], Int[Array, ""]]) -> "Trained":
         """Makes a JAX function from observation to action a `Policy`, for `evaluate`."""
         return Trained(self.replace(items=self.items[:0]), act)
 
-    def _legal(self, view: View) -> Bool[Array, " action"]:
+    def legal_actions(self, view: View) -> Bool[Array, " action"]:
+        """Returns the action mask of a view, whatever the observation holds."""
         return jnp.append(view.legal, jnp.ones(self.num_actions - len(view.legal), bool))
 
-    def _judged(self, episode: State) -> tuple[Observation, Playing]:
-        belief = self.judge(episode.view)
-        return self._observe(episode.view, belief), Playing(episode, belief.verdict)
-
-    def _observe(self, view: View, belief: Belief) -> Observation:
+    def observe(self, view: View) -> Observation:
+        """Returns the observation of a view."""
+        belief = self.judge(view)
         asks, samples = view.asked.sum(-1), self.items.num_samples
         leads = jnp.arange(len(belief.probability)) == belief.leader
-        parts = [self._legal(view), asks / samples, belief.votes[belief.leader] / samples]
+        parts = [self.legal_actions(view), asks / samples, belief.votes[belief.leader] / samples]
         if self.items.schema.has_confidence:
             parts.append(view.confidence.sum(-1) / jnp.maximum(asks, 1))
         runner_up = jnp.where(leads, 0, belief.probability).max()
@@ -171,6 +170,10 @@ class Simulator(struct.PyTreeNode):
         if view.features is None:
             return shares
         return jnp.concatenate([shares, view.features], dtype=jnp.float32)
+
+    def _judged(self, episode: State) -> tuple[Observation, Playing]:
+        # XLA merges this call of the judge with the one in `observe`.
+        return self.observe(episode.view), Playing(episode, self.judge(episode.view).verdict)
 
 
 @struct.dataclass
