@@ -46,7 +46,8 @@ def call_lapack(function: Callable[..., Any], *arrays: Array, weight: int = 1) -
         return function(*jax.lax.stop_gradient(arrays))
     work = max(weight * max(arrays[0].shape) * max(array.size for array in arrays), 1)
     if 8 * work >= _SHARED_FROM:  # `in_chunks` takes at least 8 examples at a time.
-        return sequential_vmap(function)(*jax.lax.stop_gradient(arrays))
+        # The lambda hides the function's default arguments, which would be traced.
+        return sequential_vmap(lambda *one: function(*one))(*jax.lax.stop_gradient(arrays))
     return in_chunks(jax.vmap(function), footprint=work)(*arrays)
 
 

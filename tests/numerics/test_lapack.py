@@ -40,6 +40,11 @@ def test_solvers_and_their_gradients_keep_batches_small(figure):
     assert most_work(batched.lower(np.zeros((100, 100, 2, 3, 3), np.float32))) < 200_000
 
 
+def test_large_matrices_go_one_at_a_time():
+    batched = jax.jit(jax.vmap(jax.grad(lambda game: games.logit_equilibrium(game, 2).payoffs[0])))
+    assert most_work(batched.lower(np.zeros((9, 2, 20, 20), np.float32))) == 41**3
+
+
 def test_anyones_calls_are_cut_up_and_give_the_same_results():
     def figures(matrix):
         square = matrix @ matrix.T + jnp.eye(12)
