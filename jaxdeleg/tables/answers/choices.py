@@ -77,8 +77,8 @@ class _Options:
                 return self._only_mention(closing) or self._only_mention(praised)
         if declines(text):
             return None
-        closing = self._only_mention(islice(last_sentences(text), 1))
-        return closing or self._only_mention([head, *islice(last_sentences(text), 3)])
+        last = self._only_mention(islice(last_sentences(text), 1))
+        return last or self._only_mention([head, *islice(last_sentences(text), 3)])
 
     def _only_mention(self, sentences: Iterable[str]) -> str | None:
         """Returns the one option that the sentences name without rejecting it."""

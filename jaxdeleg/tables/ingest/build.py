@@ -15,6 +15,7 @@ from jaxdeleg.tables.features import GROUP, TEXT
 from jaxdeleg.tables.ingest.item_facts import Items, families
 from jaxdeleg.tables.ingest.prices import Prices, row_costs, select
 from jaxdeleg.tables.ingest.sheet import Sheet
+from jaxdeleg.tables.ingest.usage import with_usual_usage
 from jaxdeleg.tables.matching import match
 from jaxdeleg.tables.table import NO_ANSWER, AnswerTable
 from jaxdeleg.tables.votes import Votes
@@ -71,6 +72,7 @@ def build(
     own_score, matched = packed(grades), match(replies, labels, rule)
     answer = matched.answer.reshape(available.shape)
     score, scored, score_notes = _scores(answer, matched.label, own_score, available)
+    rows = rows if ignore_costs else with_usual_usage(rows, agent)
     paid = None if ignore_costs else row_costs(rows, agent, agents, own_prices, given_prices)
     cost = available.astype(np.float64) if paid is None else spread(paid, 0, np.float64)
     latency = _unless_blank(rows.amounts("latency")) if "latency" in rows else None
