@@ -18,6 +18,7 @@ MAX_CLASSES = 32
 _CLASS_ITEM_SHARE = 0.01  # A class is given on at least this share of the items, and on two.
 _CLASS_VOTE_SHARE = 0.9  # Together the classes take at least this share of the votes.
 _STRAY_SHARE = 0.1  # Among free-form answers, a stray label is on this share of the items.
+_STRAY_ITEMS = 5  # On fewer items, a label that nobody gives may just be a hard one.
 _PLACEHOLDERS = frozenset(
     {"-1", "-99", "-100", "-999", "?", "-", "n/a", "na", "nan", "none", "null", "tbd"}
     | {"unlabeled", "unlabelled"}
@@ -163,7 +164,7 @@ def _without_placeholders(
     unknown = [
         code for code in strays if normal_form(vocabulary[code]) in _PLACEHOLDERS and not is_recoded
     ]
-    wrong = [code for code in strays if code not in unknown and items[code] > 1]
+    wrong = [code for code in strays if code not in unknown and items[code] >= _STRAY_ITEMS]
     outcomes = ((unknown, "count as unlabelled"), (wrong, "count as wrong; blank it if unknown"))
     notes = [
         f"Agents do not give the label {listed([vocabulary[code] for code in codes], 3)}, so the "

@@ -13,7 +13,7 @@ from jaxdeleg.tables.answers.spelling import folded
 from jaxdeleg.tables.codes import BLANK, Coded, look_up
 from jaxdeleg.tables.features import GROUP, TEXT
 from jaxdeleg.tables.ingest.item_facts import Items, families
-from jaxdeleg.tables.ingest.prices import Prices, row_costs, select
+from jaxdeleg.tables.ingest.prices import Prices, price_notes, row_costs, select
 from jaxdeleg.tables.ingest.sheet import Sheet
 from jaxdeleg.tables.ingest.usage import with_usual_usage
 from jaxdeleg.tables.matching import match
@@ -79,6 +79,9 @@ def build(
 
     notes = [*rows.notes, *notes, *items.notes, *matched.notes, *score_notes]
     notes += spelling_notes(rule, verbatim)
+    if not ignore_costs:
+        for prices in [given_prices] if given_prices and given_prices.rates else own_prices:
+            notes += price_notes(prices, agents)
     return AnswerTable(
         items=item.texts.to_numpy(zero_copy_only=False),
         agents=agents,
