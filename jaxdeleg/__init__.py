@@ -36,7 +36,7 @@ if TYPE_CHECKING:  # The same names, for type checkers and editors.
     from jaxdeleg.tables import AnswerTable as AnswerTable
     from jaxdeleg.tables import load as load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PACKAGES = (
     "diagnostics",

@@ -51,12 +51,12 @@ def known(flags):
 def sweeps_at(level):
     """Sets the level for sweeps and `compiling.compiled`, and yields the level before."""
     from jaxdeleg.numerics import xla as compiling
-    from jaxdeleg.runner import executor as programs
+    from jaxdeleg.runner.programs import forget_programs
 
     def switch(level):
         compiling.QUICK_COMPILE[LEVEL] = level
         compiling.compiler_options.cache_clear()
-        programs._kept_program.cache_clear()
+        forget_programs()
 
     before = compiling.QUICK_COMPILE[LEVEL]
     switch(level)

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -39,14 +38,10 @@ def stored(name):
 
 
 def resume(table, folder):
-    """Resumes the stored checkpoint's sweep, as if no release had changed since."""
-    from jaxdeleg.runner import fingerprints
+    """Runs the stored checkpoint's sweep, from whatever the folder holds."""
     from jaxdeleg.sweeps import sweep
 
-    then = fingerprints.environment() | {"jaxdeleg": "0.1.0", "jax": "0.10.1"}
-    with mock.patch.object(fingerprints, "environment", return_value=then):
-        policies = ["best-single", "cascade"]
-        return sweep(table, policies, cost_weights=[0.2], seeds=2, checkpoint=folder)
+    return sweep(table, ["best-single", "cascade"], cost_weights=[0.2], seeds=2, checkpoint=folder)
 
 
 def workbook():

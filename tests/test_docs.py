@@ -19,7 +19,6 @@ import shlex
 import shutil
 import sys
 from contextlib import redirect_stdout
-from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -32,7 +31,7 @@ from pages import PAGES, ROOT, anchors, blocks, prose
 
 import jaxdeleg as jd
 from jaxdeleg.cli import main
-from jaxdeleg.runner import executor
+from jaxdeleg.runner import programs
 from jaxdeleg.sweeps import driver, registry
 
 BUILT_IN = ROOT / "jaxdeleg" / "tables" / "builtin"
@@ -74,7 +73,7 @@ def less_work():
 
     No program is forgotten, so that later pages find those of earlier ones.
     """
-    seeds, weights, jobs = driver.checked_seeds, driver.checked_weights, driver.jobs_of
+    seeds, weights, jobs = driver.checked_seeds, driver.checked_weights, driver.variants_of
     defaults = {name: registry.LEARNERS[name] for name in ("dqn", "best-single")}
 
     def lighter(learner):
@@ -86,9 +85,11 @@ def less_work():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(driver, "checked_seeds", lambda given: seeds(given)[:2])
         patch.setattr(driver, "checked_weights", lambda given: weights(given)[:2])
-        patch.setattr(driver, "jobs_of", lambda name, each, grid: jobs(name, lighter(each), grid))
+        patch.setattr(
+            driver, "variants_of", lambda name, each, grid: jobs(name, lighter(each), grid)
+        )
         patch.setattr(registry, "DEFAULTS", defaults)
-        patch.setattr(executor, "_kept_program", cache(executor._kept_program.__wrapped__))
+        patch.setattr(programs, "MAX_PROGRAMS", 100)
         yield
 
 

@@ -152,6 +152,10 @@ def test_saved_policies(fuzz, resealed):
     fuzz(stored("cascade"), read, CASES // (4 if resealed else 1))
 
 
-def test_checkpoints(fuzz):
-    table = jd.load(STORED / "answers.csv")
-    fuzz(stored("checkpoint"), lambda folder: resume(table, folder))
+def test_checkpoints(fuzz, tmp_path_factory):
+    table, saved = jd.load(STORED / "answers.csv"), tmp_path_factory.mktemp("checkpoint")
+    resume(table, saved)
+    fuzz(
+        {path.name: path.read_bytes() for path in saved.iterdir()},
+        lambda folder: resume(table, folder),
+    )

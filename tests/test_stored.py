@@ -5,7 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 import safetensors.numpy
-from sample_files import STORED, resume
+from sample_files import STORED, resume, stored
 
 import jaxdeleg as jd
 from jaxdeleg.serve.replay import replay
@@ -26,19 +26,28 @@ def test_a_stored_policy_makes_the_same_decisions(table, name):
     assert [each.probability for each in now] == pytest.approx([*then.probability], abs=1e-3)
 
 
-def test_a_stored_checkpoint_resumes_to_the_stored_results(table, tmp_path):
+def test_a_checkpoint_of_another_release_is_refused_and_left_untouched(table, tmp_path):
     folder = shutil.copytree(STORED / "checkpoint", tmp_path / "checkpoint")
-    result = resume(table, folder)
-    assert len([*folder.iterdir()]) == 5
+    with pytest.raises(jd.InputError, match=rf"jaxdeleg was 0\.1\.0 and is now {jd.__version__}"):
+        resume(table, folder)
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == stored("checkpoint")
+
+
+def test_stored_results_open_and_the_same_sweep_gives_them_again(table, tmp_path):
+    result = resume(table, tmp_path)
     for part, now in {"results": result.results(), "summary": result.summary()}.items():
         then = jd.load_results(STORED / "results", part)
+        then = (
+            then.assign(utility_high=then.utility_high.clip(upper=1)) if part == "summary" else then
+        )
         pd.testing.assert_frame_equal(now[then.columns], then, check_dtype=False)
     assert then.attrs["seeds"] == [0, 1]
 
 
 @pytest.mark.parametrize("field", ["job", "rows"])
 def test_a_chunk_of_rows_that_the_sweep_lacks_is_refused(table, tmp_path, field):
-    chunk = shutil.copytree(STORED / "checkpoint", tmp_path / "checkpoint") / "0-0.safetensors"
+    resume(table, tmp_path)
+    chunk = tmp_path / "0-0.safetensors"
     arrays = safetensors.numpy.load(chunk.read_bytes())
     arrays[field][...] = 2
     chunk.write_bytes(safetensors.numpy.save(arrays))

@@ -112,7 +112,7 @@ def run(
         checkpoint = (folder or Path()) / UNFINISHED
         unfinished += [checkpoint] if folder else []
         from jaxdeleg.sweeps import sweep
-        from jaxdeleg.sweeps.verdict.savings import check_goal
+        from jaxdeleg.sweeps.verdict.comparison import check_goal
 
         check_goal(table, *goal)
         use_compile_cache()

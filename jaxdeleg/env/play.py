@@ -1,13 +1,12 @@
 """Plays a policy on items. Every policy is billed and scored here and nowhere else."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxdeleg.env.batches import map_items
 from jaxdeleg.env.core import reset, step
 from jaxdeleg.env.grounding import grounded
 from jaxdeleg.env.protocols import Policy
@@ -15,13 +14,6 @@ from jaxdeleg.env.soft import SoftPolicy
 from jaxdeleg.env.types import Action, EnvParams, Episode
 from jaxdeleg.judges import Verdict
 from jaxdeleg.tables.arrays import Items
-
-T = TypeVar("T")
-BATCH_CELLS = 8192
-"""Items are played in batches of about this many cells, which stay in a CPU's cache."""
-VECTOR = 32
-"""On a CPU, XLA vectorises a batch only if its size is a multiple of the vector width."""
-DEVICE_BATCH = 1 << 16
 
 
 def rollout(policy: Policy, item: Items, params: EnvParams, key: PRNGKeyArray) -> Episode:
@@ -84,35 +76,4 @@ def mean_utility(
     policy: Policy, items: Items, params: EnvParams, key: PRNGKeyArray
 ) -> Float[Array, ""]:
     """Returns a policy's mean utility on the items."""
-    return evaluate(policy, items, params, key).utility.mean()
-
-
-def map_items(
-    function: Callable[[Items, Array], T], items: Items, *, max_batch: int = DEVICE_BATCH
-) -> T:
-    """Applies a function of an item and its position to all items, a batch at a time."""
-    count, size = len(items), _batch_size(items, max_batch)
-
-    @jax.jit  # Traced once, for the results' shapes and for the loop.
-    def apply(start: Array) -> T:
-        batch = jax.tree.map(lambda each: jax.lax.dynamic_slice_in_dim(each, start, size), items)
-        return jax.vmap(function)(batch, start + jnp.arange(size))
-
-    def fill(batch: Array, results: T) -> T:
-        # The last batch overlaps the one before, as a remainder would be compiled a second time.
-        start = jnp.minimum(batch * size, count - size)
-        write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
-        return jax.tree.map(write, results, apply(start))
-
-    shapes = apply.eval_shape(0)
-    empty = jax.tree.map(lambda each: jnp.zeros((count, *each.shape[1:]), each.dtype), shapes)
-    return jax.lax.fori_loop(0, -(-count // size), fill, empty)
-
-
-def _batch_size(items: Items, max_batch: int) -> int:
-    """Returns a size that covers the items with little overlap."""
-    count = len(items)
-    if jax.default_backend() != "cpu":
-        return -(-count // -(-count // max_batch))
-    batches = max(-(-count // max(BATCH_CELLS // items.num_agents, 64)), 2)
-    return min(-(-count // (batches * VECTOR)) * VECTOR, count, max_batch)
+    return items.mean(evaluate(policy, items, params, key).utility)

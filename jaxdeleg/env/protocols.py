@@ -1,9 +1,10 @@
-"""What it takes to be a policy or a learner."""
+"""The contracts of policies and learners."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol
 
-from jaxtyping import Array, PRNGKeyArray
+import jax
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdeleg.env.types import Action, EnvParams, View
 from jaxdeleg.judges import Verdict
@@ -11,6 +12,8 @@ from jaxdeleg.tables.arrays import Items
 
 Metrics = Mapping[str, Array]
 Need = Literal["answers", "classes", "confidence", "dense", "samples", "features", "groups"]
+SharedStage = Callable[[Items, Items, EnvParams, PRNGKeyArray], Any]
+"""Takes the arguments of `Learner.fit`, and returns a pytree that no cost weight has a part in."""
 
 
 class Policy(Protocol):
@@ -24,19 +27,6 @@ class Policy(Protocol):
 
     def verdict(self, memory: Any, view: View) -> Verdict:
         """Returns the decision, once the policy has stopped."""
-
-
-class Learner(Protocol):
-    """Hashable settings that fit a policy. Baselines are learners too."""
-
-    @property
-    def needs(self) -> tuple[Need, ...]:
-        """What a table must have for this learner, checked before anything is traced."""
-
-    def fit(
-        self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
-    ) -> tuple[Policy, Metrics]:
-        """Returns a policy and figures about its fit. It must run under `jit` and `vmap`."""
 
 
 class Memoryless:
@@ -58,3 +48,85 @@ class Memoryless:
     def decide(self, view: View) -> Verdict:
         """Returns the decision."""
         raise NotImplementedError
+
+
+class Learner(Protocol):
+    """Settings that fit a policy. Baselines are learners too.
+
+    Only `fit` is required. A learner may also state its `needs`, and may fit all cost weights at
+    once in `fit_weights(train, validation, params, cost_weights, key)`. If the fitted policy is an
+    `OnlinePolicy`, a sweep lets it go on learning from held-out items as it plays them.
+    """
+
+    @property
+    def needs(self) -> tuple[Need, ...]:
+        """What a table must have for this learner, checked before anything is traced."""
+
+    def fit(
+        self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    ) -> tuple[Policy, Metrics]:
+        """Returns a policy and figures about its fit. It must run under `jit` and `vmap`."""
+
+
+class StagedLearner:
+    """A learner that shares work with others in a sweep, and fits on padded items.
+
+    A sweep pads the items to one of a few sizes, so that a table that has grown reuses the compiled
+    program. Such a learner counts items by `Items.count`, and never by `len`.
+    """
+
+    @property
+    def shared_stage(self) -> SharedStage | None:
+        """Work that is done once a seed for all learners whose stages are equal, if any."""
+        return None
+
+    def fit(
+        self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    ) -> tuple[Any, Metrics]:
+        """Returns a policy and figures about its fit, as `Learner.fit` does."""
+        stage = self.shared_stage
+        shared = None if stage is None else stage(train, validation, params, key)
+        return self.fit_shared(shared, train, validation, params, key)
+
+    def fit_shared(
+        self, shared: Any, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    ) -> tuple[Any, Metrics]:
+        """Does as `fit`, given the result of the shared stage. Without one, override `fit`."""
+        return self.fit(train, validation, params, key)
+
+    def fit_ladder(
+        self,
+        shared: Any,
+        train: Items,
+        validation: Items,
+        params: EnvParams,
+        cost_weights: Float[Array, " weight"],
+        key: PRNGKeyArray,
+    ) -> tuple[Any, Metrics]:
+        """Fits a policy for each cost weight. Every leaf of the result has that leading axis."""
+        return for_each_weight(
+            lambda terms: self.fit_shared(shared, train, validation, terms, key),
+            params,
+            cost_weights,
+        )
+
+
+class OnlineLearner:
+    """A learner that sets the terms on which a sweep streams items to its `OnlinePolicy`.
+
+    Attributes:
+        delay: How many items pass before the feedback on one arrives.
+    """
+
+    delay: int = 0
+
+    def mean_budget(self, policy: Any) -> Float[Array, ""] | None:
+        """Returns the mean cost an item that a stream of this policy must keep to, if any."""
+        return None
+
+
+def for_each_weight(
+    fit: Callable[[EnvParams], Any], params: EnvParams, cost_weights: Float[Array, " weight"]
+) -> Any:
+    """Maps a fit over cost weights. What does not depend on the weight is still done only once."""
+    return jax.vmap(lambda weight: fit(params.replace(cost_weight=weight)))(cost_weights)

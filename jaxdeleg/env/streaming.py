@@ -1,6 +1,6 @@
 """Plays items in order with a policy that learns as it goes."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,7 @@ class Feedback(struct.PyTreeNode):
         return self.asked & self.labelled
 
 
+@runtime_checkable
 class OnlinePolicy(Policy, Protocol):
     """A policy that changes between items."""
 

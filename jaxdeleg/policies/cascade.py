@@ -11,6 +11,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.env import EnvParams, Items, Metrics, Need, Verdict, View
+from jaxdeleg.env.protocols import StagedLearner
 from jaxdeleg.judges import ANY_AGENT, SoloJudge
 from jaxdeleg.policies.shortlisted import OnShortlist
 from jaxdeleg.policies.stop_loops.stopping import StopLoop
@@ -64,7 +65,7 @@ class CascadePolicy(StopLoop, struct.PyTreeNode):
 
 
 @dataclass(frozen=True)
-class Cascade(OnShortlist):
+class Cascade(OnShortlist, StagedLearner):
     """Tries every order of up to three shortlisted agents with every pair of thresholds.
 
     The thresholds are quantiles of each agent's confidence. The best cascade on the train and
@@ -100,7 +101,7 @@ class Cascade(OnShortlist):
         order = jnp.argsort(stage)
         passes = stops[agent, level][order]
         ends = passes & (jnp.cumsum(passes, 0) == 1)
-        accuracy = ((ends * score[order]).sum(1) + score[order].mean(1)) / (ends.sum(1) + 1)
+        accuracy = ((ends * score[order]).sum(1) + items.mean(score[order].T)) / (ends.sum(1) + 1)
         threshold = thresholds[agent, level][order]
         return CascadePolicy(order, threshold, accuracy, items.schema, SoloJudge.fit(items)), {}
 

@@ -9,6 +9,7 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Metrics, Need, Verdict, View
+from jaxdeleg.env.protocols import StagedLearner
 from jaxdeleg.judges import Evidence, Judge, SoloJudge, VoteJudge
 from jaxdeleg.policies.poll import Poll
 from jaxdeleg.policies.ranking import solo_utility
@@ -38,7 +39,7 @@ class Panel(Memoryless, struct.PyTreeNode):
 
 
 @dataclass(frozen=True)
-class BestSingle:
+class BestSingle(StagedLearner):
     """Asks the agent with the best utility on the train and validation items, and takes its word.
 
     Where that agent has no row, it asks the next best.

@@ -20,6 +20,7 @@ from jaxdeleg.env import (
     View,
     mean_utility,
 )
+from jaxdeleg.env.protocols import StagedLearner
 from jaxdeleg.judges import ANY_AGENT
 from jaxdeleg.policies.patterns import Patterns, patterns
 from jaxdeleg.policies.shortlisted import OnShortlist
@@ -56,7 +57,7 @@ class PlannerPolicy(Memoryless, struct.PyTreeNode):
 
 
 @dataclass(frozen=True)
-class Planner(OnShortlist):
+class Planner(OnShortlist, StagedLearner):
     """Solves the ask-or-stop problem exactly on the training items' agreement patterns.
 
     It sees neither classes nor confidences. Counts in deep states are small, so two things are
@@ -111,11 +112,12 @@ class _Counts(struct.PyTreeNode):
     def of(cls, states: Patterns, train: Items) -> "_Counts":
         answer, score = train.answer[..., 0].T, train.score[..., 0].T
         available = train.available[..., 0].T
+        real = True if train.real is None else train.real
         size, places = states.members.shape
 
         def count(totals: Array, subset: Array) -> tuple[Array, None]:
             members = jnp.asarray(states.subsets)[subset]
-            present = (available[members] | (members < 0)[:, None]).all(0)
+            present = (available[members] | (members < 0)[:, None]).all(0) & real
             values = jnp.vstack([present, present * score[members]]).T
             return totals.at[states.state(subset, answer)].add(values), None
 

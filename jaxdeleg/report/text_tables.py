@@ -10,6 +10,7 @@ from jaxdeleg.messages import counted
 from jaxdeleg.serve.codec import encode
 from jaxdeleg.serve.live import parts_of
 from jaxdeleg.sweeps import Savings, SweepResult
+from jaxdeleg.tables.description import notes as table_notes
 
 
 class Grid(NamedTuple):
@@ -121,4 +122,4 @@ def notes(result: SweepResult, savings: Savings, summary: pd.DataFrame) -> list[
         f"Left out {', '.join(names.index)}: {reason}."
         for reason, names in reasons.groupby(reasons, sort=False)
     ]
-    return [*fallbacks, *left_out, *result.notes, *savings.notes, *result.table.notes]
+    return [*fallbacks, *left_out, *result.notes, *savings.notes, *table_notes(result.table)]

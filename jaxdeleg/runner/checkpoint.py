@@ -16,7 +16,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.runner.fingerprints import difference
 from jaxdeleg.runner.hosts import ALONE, Hosts
 from jaxdeleg.storage.formats import read_json
-from jaxdeleg.storage.paths import accessing
+from jaxdeleg.storage.paths import accessing, writing
 from jaxdeleg.storage.streams import read_bytes
 
 FORMAT, VERSION = "jaxdeleg-checkpoint", 1
@@ -25,10 +25,10 @@ MANIFEST, PARTIAL = "sweep.json", ".partial"
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """Some finished rows of one job. A row is one seed at one point of a grid.
+    """Some finished rows of one job.
 
     Attributes:
-        leaves: Those of a `Trial`, each with a leading axis of rows.
+        leaves: The arrays of the result, each with a leading axis of rows.
     """
 
     job: int
@@ -104,7 +104,8 @@ def _open(folder: Path, manifest: bytes) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         entries = list(folder.iterdir())
     if folder / MANIFEST in entries:
-        if found := difference(read_json(folder / MANIFEST, FORMAT, VERSION), json.loads(manifest)):
+        old, new = read_json(folder / MANIFEST, FORMAT, VERSION), json.loads(manifest)
+        if found := difference(dict.fromkeys(new) | old, new):  # The release is compared first.
             found = found if found.isprintable() else repr(found)
             raise InputError(f"{folder}: cannot resume with another table or settings: {found}")
     elif any(each.suffix != PARTIAL for each in entries):
@@ -127,7 +128,7 @@ def _read(path: Path | None, sizes: Sequence[int]) -> bytes:
 def _write(path: Path, data: bytes) -> None:
     """Leaves the whole file or none, whenever the process or the machine stops."""
     draft = path.with_suffix(f".{os.getpid()}{PARTIAL}")
-    with draft.open("wb") as file:
+    with writing(path), draft.open("wb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

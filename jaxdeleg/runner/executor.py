@@ -1,168 +1,170 @@
-"""Compiles a learner's trial for a chunk of seeds, and runs the chunks on all cores and devices."""
+"""Runs jobs on all cores, devices and hosts, and gathers their results."""
 
 import gc
-import os
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import quoted
-from jaxdeleg.numerics.xla import compile_quickly
 from jaxdeleg.runner.checkpoint import Chunk, Ledger
-from jaxdeleg.sweeps.grids import Job, with_settings
-from jaxdeleg.sweeps.plugins import blamed_on
-from jaxdeleg.tables.splits import Split
+from jaxdeleg.runner.chunks import Capacity, cores
+from jaxdeleg.runner.jobs import Execution, Job, Rehearsal, SharedResults
+from jaxdeleg.runner.programs import MAX_PROGRAMS, Program
 
-BYTES_IN_MEMORY = 520_000_000
-"""The seeds that run at one time in one memory hold about this much of the table in all."""
-PROGRAMS_AT_ONCE = 12
-"""So many are compiled ahead, and so many kept for later sweeps. On a CPU each takes up to 2,000
-memory maps, and Linux ends a process that has 65,530."""
+JOBS_AHEAD = MAX_PROGRAMS // 3
+"""The most jobs whose programs are compiled before the oldest of them has finished."""
 
 Progress = Callable[[str, int, int], None]
-"""Told a policy's name, how many of its seeds are done, and how many there are."""
+"""Told a name, how many rows of the jobs of that name are done, and how many they have."""
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds spent on one policy, summed over threads, which overlap."""
+    """Seconds spent on one job, summed over threads, which overlap."""
 
-    compile: float
-    run: float
+    compile: float = 0.0
+    run: float = 0.0
 
     def __add__(self, other: "Timing") -> "Timing":
         return Timing(self.compile + other.compile, self.run + other.run)
 
 
 def run_jobs(
-    jobs: Sequence[Job],
-    shared: Any,
-    cost_weights: Sequence[float],
-    splits: Split,
-    seeds: Sequence[int],
-    ledger: Ledger,
-    progress: Progress | None = None,
-) -> tuple[dict[str, list[Any]], dict[str, Timing]]:
-    """Returns each policy's trials at each point of its grid.
+    jobs: Sequence[Job], common: Any, ledger: Ledger, progress: Progress | None = None
+) -> tuple[list[Any], dict[str, Timing]]:
+    """Runs every row of every job that the ledger does not hold yet.
 
-    A job's rows are its points by the seeds. Those that the ledger lacks are dealt out to the
-    processes, and each process cuts its own into chunks, which its devices share.
+    This thread traces one job after another. Meanwhile one pool of threads compiles their
+    programs, and another runs their chunks.
 
     Args:
-        shared: The arrays that every seed reads, such as the table's items.
+        jobs: Their rows are dealt out evenly to the ledger's hosts.
+        common: The arrays that all rows read.
+        ledger: Where finished chunks are kept and exchanged.
+        progress: Called once for each name at the start, and after each chunk.
+
+    Returns:
+        Each job's result for all its rows, in NumPy arrays, and the time spent under each name.
     """
-    sizes = [len(job.points) * len(seeds) for job in jobs]
-    hosts, chunks = ledger.hosts, list(ledger.saved(sizes))
-    devices = tuple(jax.local_devices()[: -(-max(sizes) // hosts.count)])
-    if len(devices) > 1:
-        shared = jax.device_put(shared, NamedSharding(Mesh(devices, "row"), PartitionSpec()))
-    threads, most = _capacity(shared, len(devices))
-    weights = np.array(cost_weights, jax.dtypes.canonicalize_dtype(float))
-    seed_values = np.array(seeds, np.uint32)
+    hosts, done = ledger.hosts, _Finished(jobs, progress)
+    done.start(ledger.saved([job.rows for job in jobs]))
+    capacity = Capacity.of(common, hosts.share(max(job.rows for job in jobs)))
+    common, shared = capacity.replicate(common), SharedResults()
 
-    def arguments(job: Job, rows: np.ndarray, size: int) -> tuple[Any, ...]:
-        point, seed = np.divmod(np.resize(rows, size), len(seeds))  # Repeats fill a short chunk.
-        traced = {setting: values[point] for setting, values in job.traced.items()}
-        return shared, weights, Split(*(part[seed] for part in splits)), seed_values[seed], traced
+    result_types: list[Any] = []
+    compiling: list[list[Future[float]]] = []
+    running: list[list[Future[Chunk]]] = []
+    with _rare_collections(), _pool(cores()) as compiler, _pool(capacity.threads) as worker:
+        for index, job in enumerate(jobs):
+            if index >= JOBS_AHEAD:
+                wait(running[index - JOBS_AHEAD])
+            size = capacity.chunk_size(hosts.share(job.rows), job.max_on_cpu)
+            rehearsal = Rehearsal(capacity.devices)
+            with job.guard():
+                result_types.append(job.work(rehearsal, common, np.zeros(size, int)))
+            own = done.missing(index)[(hosts.rank + index) % hosts.count :: hosts.count]
+            compiling.append([compiler(_compile, new) for new in rehearsal.new if len(own)])
+            running.append([])
+            for start in range(0, len(own), size):
+                execution = Execution([*rehearsal.programs], shared)
+                rows = own[start : start + size]
+                running[index].append(worker(_run, job, index, execution, common, rows, size))
 
-    def build(job: Job, size: int, runs: int, shapes: Future[Any]) -> tuple[Any, float]:
-        start = time.perf_counter()
-        with blamed_on(job.name, job.learner):
-            example = arguments(job, np.arange(1), size)
-            traced = _program(job, devices, example).trace(*example)
-            shapes.set_result(_checked(traced.out_info))
-            # A reference for each chunk, so that the last one to run frees the program.
-            executables = [compile_quickly(traced)] * runs if runs else []
-            return executables, time.perf_counter() - start
+        # Most faults show while tracing, so nothing has been saved if a job has one.
+        finished = (future.result() for future in as_completed(f for j in running for f in j))
+        while not done.complete:
+            done.add(ledger.enter(finished))
+        compile_seconds = [sum(future.result() for future in futures) for futures in compiling]
 
-    def run(index: int, rows: np.ndarray, size: int) -> Chunk:
-        executable, start = programs[index].result()[0].pop(), time.perf_counter()
-        with blamed_on(jobs[index].name, jobs[index].learner):
-            found = jax.device_get(executable(*arguments(jobs[index], rows, size)))
-        leaves = [leaf[: len(rows)] for leaf in jax.tree.leaves(found)]
-        return Chunk(index, rows, time.perf_counter() - start, leaves)
-
-    def report(name: str) -> None:
-        if progress is None:
-            return
-        rows = np.concatenate([left[index] for index, job in enumerate(jobs) if job.name == name])
-        progress(name, int(np.count_nonzero(~rows)) * len(seeds) // len(rows), len(seeds))
-
-    left = [np.ones(size, bool) for size in sizes]
-    for chunk in chunks:
-        left[chunk.job][chunk.rows] = False
-    trials: dict[str, list[Any]] = {job.name: [] for job in jobs}
-    shapes: list[Future[Any]] = [Future() for _ in jobs]
-    with _rare_collections(), _threads(threads) as submit:
-        programs, running = [], []
-        for first in range(0, len(jobs), PROGRAMS_AT_ONCE):
-            work = []
-            for index, job in enumerate(jobs[first : first + PROGRAMS_AT_ONCE], first):
-                size = _chunk_size(
-                    job, -(-sizes[index] // hosts.count), len(devices), threads, most
-                )
-                own = np.flatnonzero(left[index])[(hosts.rank + index) % hosts.count :: hosts.count]
-                starts = range(0, len(own), size)
-                programs.append(submit(build, job, size, len(starts), shapes[index]))
-                work += [(index, own[at : at + size], size) for at in starts]
-            running += [submit(run, *each) for each in work]
-        finished = (each.result() for each in as_completed(running))
-        for name in trials:
-            report(name)
-        # Faults in a policy's code show when it is traced, and nothing is saved before that.
-        for pair in zip(shapes, programs, strict=True):
-            next(as_completed(pair)).result()
-        while any(each.any() for each in left):
-            for chunk in ledger.enter(finished):
-                chunks.append(chunk)
-                left[chunk.job][chunk.rows] = False
-                report(jobs[chunk.job].name)
-
-    timings = dict.fromkeys(trials, Timing(0.0, 0.0))
-    for index, job in enumerate(jobs):
-        parts = [each for each in chunks if each.job == index]
-        trials[job.name] += _joined(job, parts, shapes[index].result(), ledger)
-        timings[job.name] += Timing(programs[index].result()[1], sum(p.seconds for p in parts))
-    return trials, timings
+    results, timings = [], dict.fromkeys((job.name for job in jobs), Timing())
+    for job, chunks, types, seconds in zip(
+        jobs, done.chunks, result_types, compile_seconds, strict=True
+    ):
+        results.append(_joined(job, chunks, types, ledger))
+        timings[job.name] += Timing(seconds, sum(chunk.seconds for chunk in chunks))
+    return results, timings
 
 
-def _checked(shapes: Any) -> Any:
-    if any(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in jax.tree.leaves(shapes)):
-        raise InputError("a fitted policy cannot hold a random key; use the key that act is given")
-    return shapes
+def _compile(program: Program) -> float:
+    program.executable()
+    return program.seconds
 
 
-def _joined(job: Job, chunks: Sequence[Chunk], shapes: Any, ledger: Ledger) -> list[Any]:
-    """Puts a job's chunks in order, and returns a trial for each point."""
-    wanted, structure = jax.tree.flatten(shapes)
+def _run(
+    job: Job, index: int, execution: Execution, common: Any, rows: np.ndarray, size: int
+) -> Chunk:
+    with job.guard():
+        result = job.work(execution, common, np.resize(rows, size))  # Repeats fill a short chunk.
+        leaves = [leaf[: len(rows)] for leaf in jax.device_get(jax.tree.leaves(result))]
+    return Chunk(index, rows, execution.seconds, leaves)
+
+
+class _Finished:
+    """The finished chunks of each job. It reports progress as they arrive."""
+
+    def __init__(self, jobs: Sequence[Job], progress: Progress | None) -> None:
+        self.chunks: list[list[Chunk]] = [[] for _ in jobs]
+        self._names = [job.name for job in jobs]
+        self._is_done = [np.zeros(job.rows, bool) for job in jobs]
+        self._progress = progress
+
+    @property
+    def complete(self) -> bool:
+        return all(rows.all() for rows in self._is_done)
+
+    def missing(self, job: int) -> np.ndarray:
+        """Returns the rows of a job that no chunk holds yet."""
+        return np.flatnonzero(~self._is_done[job])
+
+    def start(self, saved: Iterator[Chunk]) -> None:
+        for chunk in saved:
+            self._keep(chunk)
+        for name in dict.fromkeys(self._names):
+            self._report(name)
+
+    def add(self, chunks: Sequence[Chunk]) -> None:
+        for chunk in chunks:
+            self._keep(chunk)
+            self._report(self._names[chunk.job])
+
+    def _keep(self, chunk: Chunk) -> None:
+        self.chunks[chunk.job].append(chunk)
+        self._is_done[chunk.job][chunk.rows] = True
+
+    def _report(self, name: str) -> None:
+        if self._progress is not None:
+            pairs = zip(self._names, self._is_done, strict=True)
+            is_done = np.concatenate([rows for own, rows in pairs if own == name])
+            self._progress(name, int(is_done.sum()), len(is_done))
+
+
+def _joined(job: Job, chunks: Sequence[Chunk], types: Any, ledger: Ledger) -> Any:
+    """Returns a job's chunks as one result, with the rows in order."""
+    wanted, structure = jax.tree.flatten(types)
     form = [(leaf.shape[1:], leaf.dtype.itemsize) for leaf in wanted]
-    if any([(leaf.shape[1:], leaf.itemsize) for leaf in each.leaves] != form for each in chunks):
-        raise InputError(
-            f"{ledger.folder}: policy {quoted(job.name)}: its code has changed since it was saved"
-        )
-    _, order = np.unique(np.concatenate([each.rows for each in chunks]), return_index=True)
-    leaves = (
-        np.concatenate([each.leaves[index].view(leaf.dtype) for each in chunks])[order]
-        for index, leaf in enumerate(wanted)
-    )
-    by_point = zip(*(np.split(leaf, len(job.points)) for leaf in leaves), strict=True)
-    return [jax.tree.unflatten(structure, each) for each in by_point]
+    leaves = [np.empty((job.rows, *leaf.shape[1:]), leaf.dtype) for leaf in wanted]
+    for chunk in chunks:
+        if [(leaf.shape[1:], leaf.itemsize) for leaf in chunk.leaves] != form:
+            raise InputError(
+                f"{ledger.folder}: the code of {quoted(job.name)} has changed since it was saved"
+            )
+        for whole, part in zip(leaves, chunk.leaves, strict=True):
+            whole[chunk.rows] = part.view(whole.dtype)
+        chunk.leaves.clear()  # Or all results would be in memory twice.
+    return jax.tree.unflatten(structure, leaves)
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[Callable[..., Future[Any]]]:
+def _pool(threads: int) -> Iterator[Callable[..., Future[Any]]]:
     """Yields a pool's `submit`. After an error or Ctrl-C, work in progress is not waited for."""
     x64 = jax.enable_x64.value  # A thread does not inherit `with jax.enable_x64()`.
-    pool = ThreadPoolExecutor(count)
+    pool = ThreadPoolExecutor(threads)
     try:
         yield lambda function, *args: pool.submit(jax.enable_x64(x64)(function), *args)
     finally:
@@ -178,54 +180,3 @@ def _rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
-
-
-def _capacity(shared: Any, devices: int) -> tuple[int, int]:
-    """Returns the number of threads, and the most rows that one device has the memory for."""
-    size = sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(shared))
-    at_once = max(BYTES_IN_MEMORY // max(size, 1), 1)
-    if jax.default_backend() != "cpu":
-        return 2, at_once
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, max(at_once // devices, 2))
-    return threads, max(at_once // (threads * devices), 1)
-
-
-def _chunk_size(job: Job, rows: int, devices: int, threads: int, most: int) -> int:
-    """Returns a multiple of the devices that cuts the rows into equal chunks, with few to spare."""
-    each = -(-rows // devices)
-    if jax.default_backend() == "cpu":
-        most = min(most, job.cpu_chunk, -(-each // threads))
-    return devices * -(-each // -(-each // most))
-
-
-def _program(job: Job, devices: tuple[Any, ...], example: Any) -> Any:
-    """Reuses an earlier sweep's program, unless the learner could have changed since."""
-    if type(job.learner).__hash__ is not object.__hash__:
-        with suppress(TypeError):  # It cannot be hashed.
-            leaves, structure = jax.tree.flatten(example)
-            return _kept_program(job.trial, job.learner, devices, structure, *map(np.shape, leaves))
-    return _new_program(job.trial, job.learner, devices)
-
-
-def _new_program(trial: Callable[..., Any], learner: Any, devices: tuple[Any, ...]) -> Any:
-    def one_row(shared: Any, weights: Any, split: Split, seed: Any, traced: Any) -> Any:
-        return trial(with_settings(learner, traced), shared, weights, split, seed)
-
-    program = jax.vmap(one_row, in_axes=(None, None, 0, 0, 0))
-    if len(devices) > 1:
-        whole, cut = PartitionSpec(), PartitionSpec("row")
-        program = jax.shard_map(
-            program,
-            mesh=Mesh(devices, "row"),
-            in_specs=(whole, whole, cut, cut, cut),
-            out_specs=cut,
-            check_vma=False,  # No device reads another's values, so there is nothing to check.
-        )
-    return jax.jit(program)
-
-
-@lru_cache(PROGRAMS_AT_ONCE)
-def _kept_program(trial: Any, learner: Any, devices: tuple[Any, ...], *shapes: Any) -> Any:
-    """Is keyed by shapes too, as one `jit` would keep its code for every shape that it has seen."""
-    return _new_program(trial, learner, devices)

@@ -66,6 +66,20 @@ def describe(value: Any, depth: int = 0) -> Any:
     return {"class": _code(type(value)), **inner(settings)}
 
 
+def is_built_in(value: Any) -> bool:
+    """Returns whether settings hold only plain values, and classes and functions of jaxdeleg."""
+    if isinstance(value, list | tuple):
+        return all(map(is_built_in, value))
+    if isinstance(value, partial):
+        return is_built_in([value.func, *value.args, *value.keywords.values()])
+    if isinstance(value, int | float | str | np.ndarray | np.generic | jax.Array | None):
+        return True
+    code = value if hasattr(value, "__qualname__") else type(value)
+    parts = fields(value) if is_dataclass(value) and code is not value else ()
+    inner = [getattr(value, part.name) for part in parts]
+    return code.__module__.startswith("jaxdeleg.") and is_built_in(inner)
+
+
 def difference(old: Any, new: Any, path: str = "") -> str | None:
     """Names the first place where two descriptions differ, with both values."""
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new) > LONG:

@@ -26,6 +26,10 @@ class Hosts:
         """Returns all processes that `jax.distributed` has joined, or just this one."""
         return cls(jax.process_index(), jax.process_count())
 
+    def share(self, rows: int) -> int:
+        """Returns the most rows that one process gets when they are dealt out evenly."""
+        return -(-rows // self.count)
+
     def gather(self, message: Callable[[], bytes]) -> list[bytes]:
         """Returns every process's message. Bad input in one raises in all, so that none waits."""
         if self.count == 1:

@@ -1,24 +1,13 @@
 """The fitted policies of one seed that are to be put to use."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from jaxdeleg.env import Policy
 from jaxdeleg.sweeps.trial import Outcomes, Trial
 from jaxdeleg.tables import AnswerTable
-
-
-def rewards(
-    trial: Trial, cost_weights: Sequence[float], part: str
-) -> Float[np.ndarray, "seed weight item"]:
-    """Returns the reward on each "test" or "validation" item."""
-    outcomes = getattr(trial, part)
-    weights = np.array(cost_weights, outcomes.cost.dtype)[:, None]
-    return outcomes.score - weights * (outcomes.cost / trial.cost_scale[:, None, None])
 
 
 @dataclass(frozen=True, eq=False)

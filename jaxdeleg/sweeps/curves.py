@@ -1,7 +1,7 @@
 """Measures of a whole curve of quality against cost: PGR, APGR, CPT and AIQ."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,10 @@ from jaxtyping import Float
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
-from jaxdeleg.policies import EdgePolicy
+from jaxdeleg.policies import EdgePolicy, Shortlisted
 from jaxdeleg.policies.projection import log_odds_slope
 from jaxdeleg.sweeps.intervals import Interval
-
-if TYPE_CHECKING:
-    from jaxdeleg.sweeps.result import SweepResult
+from jaxdeleg.sweeps.outcomes import SweepOutcomes
 
 Values = Float[np.ndarray, " item"]
 Points = Float[np.ndarray, "point 2"]
@@ -69,7 +67,7 @@ def aiq(points: Points, low: float, high: float, by: Literal["range", "max"] = "
     return float(area / span) if span else float(corners[0, 1])
 
 
-def aiq_table(result: "SweepResult", by: Literal["range", "max"] = "range") -> pd.Series:
+def aiq_table(result: SweepOutcomes, by: Literal["range", "max"] = "range") -> pd.Series:
     """Returns each policy's AIQ on test items, and that of mixing single agents at random.
 
     The range is from the cheapest agent's cost to the dearest's. Each policy may fall back on
@@ -105,12 +103,14 @@ class Routing:
     cpt80: float
 
 
-def routing(result: "SweepResult", policy: str, weak: str | None, strong: str | None) -> Routing:
+def routing(result: SweepOutcomes, policy: str, weak: str | None, strong: str | None) -> Routing:
     """Sweeps the threshold of each seed's router. Items count where both agents have a row."""
-    table, fitted = result.table, result.trials[policy].policy if policy in result.trials else None
-    if not isinstance(getattr(fitted, "policy", None), EdgePolicy):
+    table = result.table
+    fitted: Any = result.trials[policy].policy if policy in result.trials else None
+    is_router = isinstance(fitted, Shortlisted) and isinstance(fitted.policy, EdgePolicy)
+    if not is_router:
         raise InputError(f"{quoted(policy)} is not the sweep's policy 'router', or one like it")
-    assert fitted is not None and table.features is not None
+    assert table.features is not None
     by_accuracy = fitted.agents[0, 0, np.argsort(fitted.policy.accuracy[0, 0])]
     names = weak or table.agents[by_accuracy[0]], strong or table.agents[by_accuracy[-1]]
     kept = [

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxdeleg.env import Items
 from jaxdeleg.messages import counted
 from jaxdeleg.policies import Shortlisted
 from jaxdeleg.runner import fingerprints
@@ -16,11 +15,14 @@ from jaxdeleg.runner.executor import Progress, run_jobs
 from jaxdeleg.runner.hosts import Hosts
 from jaxdeleg.storage.paths import as_path
 from jaxdeleg.sweeps.axes import checked_seeds, checked_weights, splits_of
-from jaxdeleg.sweeps.grids import Tuning, grids_by_policy, jobs_of, label, tune
+from jaxdeleg.sweeps.grids import Tuning, grids_by_policy, label, tune, variants_of
+from jaxdeleg.sweeps.pipeline import Pipeline, Tables
 from jaxdeleg.sweeps.plugins import gather_learners
 from jaxdeleg.sweeps.result import SweepResult
 from jaxdeleg.sweeps.trial import Trial
 from jaxdeleg.tables import AnswerTable
+from jaxdeleg.tables.arrays import Schema
+from jaxdeleg.tables.gaps import without_patchy_agents
 
 COST_WEIGHTS = (0.02, 0.1, 0.3)
 
@@ -60,10 +62,10 @@ def sweep(
     """
     weights, seeds = checked_weights(cost_weights), checked_seeds(seeds)
     splits = splits_of(table, seeds)
-    items = Items.of(table)
-    learners, left_out = gather_learners(policies, items.schema)
+    table, gap_notes = without_patchy_agents(table)
+    learners, left_out = gather_learners(policies, Schema.of(table))
     grids = grids_by_policy(grid or {}, learners)
-    jobs = [job for name in learners for job in jobs_of(name, learners[name], grids.get(name, {}))]
+    variants = {name: variants_of(name, learners[name], grids.get(name, {})) for name in learners}
     environment = fingerprints.environment()
     settings = {
         "policies": list(learners),
@@ -72,20 +74,50 @@ def sweep(
         "cost_weights": weights,
         "seeds": seeds,
     }
+    ledger = _open_ledger(checkpoint, table, settings, environment)
+
+    def report(name: str, done: int, rows: int) -> None:
+        if progress is not None:
+            progress(name, done * len(seeds) // rows, len(seeds))
+
+    pipeline = Pipeline.of(table, weights, seeds, splits)
+    jobs = [pipeline.job(variant) for name in learners for variant in variants[name]]
+    results, timings = run_jobs(jobs, Tables.of(table), ledger, report)
+    by_point: dict[str, list[Trial]] = defaultdict(list)
+    for job, result in zip(jobs, results, strict=True):
+        by_point[job.name] += pipeline.trials(result)
+
+    trials = {name: by_point[name][0] for name in learners}
+    notes, tuning = [*gap_notes, *_notes(table, trials)], {}
+    for name in grids:
+        points = [point for variant in variants[name] for point in variant.points]
+        trials[name], tuning[name] = tune(points, by_point[name], weights)
+        notes.append(_chosen(name, tuning[name]))
+    return SweepResult(
+        table=table,
+        cost_weights=weights,
+        seeds=seeds,
+        splits=splits,
+        trials=trials,
+        left_out=left_out,
+        notes=tuple(notes),
+        timings=timings,
+        environment=environment,
+        settings=settings,
+        tuning=tuning,
+    )
+
+
+def _open_ledger(
+    checkpoint: Any, table: AnswerTable, settings: Mapping[str, Any], environment: Mapping[str, str]
+) -> Ledger:
+    """Checks that the checkpoint, if any, and all processes belong to this very sweep."""
     folder = None if checkpoint is None else as_path(checkpoint, "the checkpoint")
     ledger = Ledger(Hosts.current(), folder)
     if ledger != Ledger():
         software = {name: environment[name] for name in ("jaxdeleg", "jax", "precision")}
-        ledger.open({"table": {"hash": fingerprints.table_hash(table)}, **settings, **software})
-    by_point, timings = run_jobs(jobs, items, weights, splits, seeds, ledger, progress)
-    trials = {name: each[0] for name, each in by_point.items()}
-    notes, tuning = list(_notes(table, trials)), {}
-    for name in grids:
-        points = [point for job in jobs if job.name == name for point in job.points]
-        trials[name], tuning[name] = tune(points, by_point[name], weights)
-        notes.append(_chosen(name, tuning[name]))
-    found = trials, left_out, tuple(notes), timings, environment, settings, tuning
-    return SweepResult(table, weights, seeds, splits, *found)
+        ledger.open({**software, "table": {"hash": fingerprints.table_hash(table)}, **settings})
+    return ledger
 
 
 def _notes(table: AnswerTable, trials: Mapping[str, Trial]) -> Iterable[str]:

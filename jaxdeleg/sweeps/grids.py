@@ -1,10 +1,9 @@
 """Grids of hyper-parameters: which programs they need, and the choice among their points."""
 
-import copy
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from numbers import Real
 from typing import Any
@@ -16,9 +15,10 @@ from jaxtyping import Float, Int
 from jaxdeleg.env import Learner
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
-from jaxdeleg.sweeps.choice import rewards
-from jaxdeleg.sweeps.plugins import Given, blamed_on
-from jaxdeleg.sweeps.trial import Trial, trial
+from jaxdeleg.runner.fingerprints import is_built_in
+from jaxdeleg.sweeps.plugins import blamed_on
+from jaxdeleg.sweeps.settings import check_settings, owner_of, with_settings
+from jaxdeleg.sweeps.trial import Trial
 
 MAX_POINTS = 1000
 Point = dict[str, Any]
@@ -27,23 +27,18 @@ Grid = dict[str, tuple[Any, ...]]
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    """One compiled program: a policy at the points of its grid that share their static settings.
+class Variant:
+    """A policy at those points of its grid that share their static settings, and so a program.
 
     Attributes:
         learner: With the static settings in place.
         traced: Each other setting's value at each point.
-        trial: Runs one seed, given the learner, what all seeds share, the cost weights, the split
-            and the seed.
-        cpu_chunk: More seeds than this at once outgrow a core's cache and gain nothing.
     """
 
     name: str
     learner: Any
-    points: tuple[Point, ...] = ({},)
-    traced: Mapping[str, np.ndarray] = field(default_factory=dict)
-    trial: Callable[..., Any] = trial
-    cpu_chunk: int = 5
+    points: tuple[Point, ...]
+    traced: Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,30 +70,26 @@ def grids_by_policy(
         name = max(names, key=len)
         setting = key.removeprefix(f"{name}.")
         with blamed_on(name):
-            usual = getattr(*_owner(learners[name], setting))
+            usual = getattr(*owner_of(learners[name], setting))
             grids.setdefault(name, {})[setting] = _checked(setting, usual, values)
             if (points := math.prod(map(len, grids[name].values()))) > MAX_POINTS:
                 raise InputError(f"a grid has at most {MAX_POINTS:,} points, not {points:,}")
     return {name: dict(sorted(grids[name].items())) for name in learners if name in grids}
 
 
-def jobs_of(name: str, learner: Learner, grid: Grid) -> list[Job]:
-    """Returns a job for each combination of the static settings."""
+def variants_of(name: str, learner: Learner, grid: Grid) -> list[Variant]:
+    """Returns a variant for each combination of the static settings."""
     with blamed_on(name):
-        traced = {key: each for key, each in grid.items() if _can_trace(learner, key, each)}
+        traced = {key: values for key, values in grid.items() if _can_trace(learner, key, values)}
         inner = _points(traced)
         arrays = {key: np.array([point[key] for point in inner]) for key in traced}
-        return [
-            Job(name, with_settings(learner, outer), tuple(outer | each for each in inner), arrays)
-            for outer in _points({key: each for key, each in grid.items() if key not in traced})
-        ]
-
-
-def with_settings(learner: Any, point: Mapping[str, Any]) -> Any:
-    """Returns a copy of a learner with some of its settings changed."""
-    for setting, value in point.items():
-        learner = _replaced(learner, _path(learner, setting), value)
-    return learner
+        variants = []
+        for outer in _points({key: values for key, values in grid.items() if key not in traced}):
+            changed = with_settings(learner, outer)
+            if is_built_in(changed):
+                check_settings(changed)
+            variants.append(Variant(name, changed, tuple(outer | at for at in inner), arrays))
+        return variants
 
 
 def tune(
@@ -109,7 +100,7 @@ def tune(
     Where static settings give the policies different shapes, the trial's `policy` is an array of
     whole policies, and only the metrics that have one shape are kept.
     """
-    utility = [rewards(each, cost_weights, "validation").mean(-1, dtype=float) for each in trials]
+    utility = [each.rewards(cost_weights, "validation").mean(-1, dtype=float) for each in trials]
     tuning = Tuning(tuple(points), np.array(utility))
     chosen = tuning.chosen
 
@@ -130,6 +121,7 @@ def tune(
         metrics={key: pick(each) for key, each in metrics.items() if _alike(each)},
         validation=pick([each.validation for each in trials]),
         test=pick([each.test for each in trials]),
+        live=pick([each.live for each in trials]),
     ), tuning
 
 
@@ -140,37 +132,6 @@ def label(point: Point) -> str:
 
 def _points(grid: Grid) -> list[Point]:
     return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-
-
-def _path(learner: Any, setting: str) -> list[str]:
-    return ["policy"] * isinstance(learner, Given) + setting.split(".")
-
-
-def _owner(learner: Any, setting: str) -> tuple[Any, str]:
-    """Returns the object that holds a setting, and the setting's name there."""
-    for name in _path(learner, setting):
-        owner = learner
-        if dataclasses.is_dataclass(owner):
-            known = [each.name for each in dataclasses.fields(owner) if each.init]
-        else:
-            known = list(getattr(owner, "__dict__", ()))
-        if name not in known:
-            raise InputError(
-                f"there is no setting {quoted(setting)}; {type(owner).__name__} has "
-                f"{listed(known, 20) or 'none'}"
-            )
-        learner = getattr(owner, name)
-    return owner, name
-
-
-def _replaced(owner: Any, path: Sequence[str], value: Any) -> Any:
-    name, *rest = path
-    value = _replaced(getattr(owner, name), rest, value) if rest else value
-    if dataclasses.is_dataclass(owner) and not isinstance(owner, type):
-        return dataclasses.replace(owner, **{name: value})
-    owner = copy.copy(owner)
-    setattr(owner, name, value)
-    return owner
 
 
 def _checked(setting: str, usual: Any, values: Any) -> tuple[Any, ...]:
@@ -194,7 +155,7 @@ def _kind(value: Any) -> str | None:
 
 def _can_trace(learner: Any, setting: str, values: Sequence[Any]) -> bool:
     """Whether the values are numbers, and their place is a leaf of a pytree."""
-    owner, name = _owner(learner, setting)
+    owner, name = owner_of(learner, setting)
     leaves = dict(jax.tree.leaves_with_path(owner, is_leaf=lambda each: each is None))
     numbers = all(_kind(each) == "a number" for each in values)
     return numbers and (jax.tree_util.GetAttrKey(name),) in leaves

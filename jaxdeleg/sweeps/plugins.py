@@ -16,14 +16,13 @@ from flax import struct
 from jax.tree_util import Partial
 from jaxtyping import PRNGKeyArray
 
-from jaxdeleg.env import EnvParams, Items, Learner, Metrics, Need, Policy
+from jaxdeleg.env import EnvParams, Items, Learner, Metrics, Need, OnlinePolicy, Policy
 from jaxdeleg.errors import InputError
 from jaxdeleg.judges import Judge
 from jaxdeleg.learn import DQN
 from jaxdeleg.messages import listed, quoted
-from jaxdeleg.runner.fingerprints import describe
-from jaxdeleg.sweeps.registry import LEARNERS, choose
-from jaxdeleg.sweeps.verdict.baselines import Anchors
+from jaxdeleg.runner.fingerprints import is_built_in
+from jaxdeleg.sweeps.registry import choose
 from jaxdeleg.tables.arrays import Schema
 
 POLICY_METHODS = ("init", "act", "verdict")
@@ -103,6 +102,8 @@ class Given:
     ) -> tuple[Policy, Metrics]:
         if _is_pytree(self.policy):
             return self.policy, {}
+        if isinstance(self.policy, OnlinePolicy):
+            raise InputError("an online policy must be a pytree, such as a flax.struct.dataclass")
         return PlainPolicy(*(Partial(getattr(self.policy, each)) for each in POLICY_METHODS)), {}
 
 
@@ -123,7 +124,7 @@ class JudgeSource:
 def blamed_on(name: str, learner: Any = None) -> Iterator[None]:
     """Turns what a user's code or settings raise into one line, with the place if it is theirs.
 
-    If the learner is one of jaxdeleg's as it comes, the fault is a bug and keeps its traceback.
+    If the learner holds no code of the user's, the fault is a bug and keeps its traceback.
     """
     try:
         yield
@@ -131,7 +132,7 @@ def blamed_on(name: str, learner: Any = None) -> Iterator[None]:
         raise InputError(f"policy {quoted(name)}: {error}") from error
     except Exception as error:
         lacks_memory = isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
-        if _is_built_in(learner) and not lacks_memory:
+        if learner is not None and is_built_in(learner) and not lacks_memory:
             raise
         places = [
             f" ({Path(frame.f_code.co_filename).name}, line {line})"
@@ -142,11 +143,6 @@ def blamed_on(name: str, learner: Any = None) -> Iterator[None]:
         raise InputError(
             f"policy {quoted(name)}: {type(error).__name__}: {cause}{''.join(places[-1:])}"
         ) from error
-
-
-def _is_built_in(learner: Any) -> bool:
-    alike = [each for each in LEARNERS.values() if type(each) is type(learner)]
-    return isinstance(learner, Anchors) or any(describe(x) == describe(learner) for x in alike)
 
 
 def _name(entry: Any) -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -14,13 +14,11 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.runner.fingerprints import table_hash
 from jaxdeleg.storage.formats import read_json
-from jaxdeleg.storage.paths import accessing, as_path, claim_folder
+from jaxdeleg.storage.paths import accessing, as_path, claim_folder, write_file
 from jaxdeleg.storage.spreadsheets import FORMULA, without_formulas
 from jaxdeleg.storage.streams import read_bytes, reading
+from jaxdeleg.sweeps.outcomes import SweepOutcomes
 from jaxdeleg.sweeps.paper_tables import SUMMARY_COLUMNS, paper_table
-
-if TYPE_CHECKING:
-    from jaxdeleg.sweeps.result import SweepResult
 
 FORMAT, VERSION = "jaxdeleg-run", 1
 RECORD = "run.json"
@@ -35,7 +33,7 @@ PARTS = {
 
 
 def save_results(
-    result: "SweepResult", folder: str | PathLike[str], extra: Mapping[str, Any] | None = None
+    result: SweepOutcomes, folder: str | PathLike[str], extra: Mapping[str, Any] | None = None
 ) -> Path:
     """Writes a sweep's figures into a new or empty folder. `extra` joins the record."""
     folder = claim_folder(folder)
@@ -44,10 +42,10 @@ def save_results(
     write_csv(summary, folder / "summary.csv")
     if result.tuning:
         write_csv(result.grid(), folder / "grid.csv")
-    (folder / "summary.tex").write_text(paper_table(summary, "latex"), encoding="utf-8")
-    (folder / "summary.md").write_text(paper_table(summary, "markdown"), encoding="utf-8")
+    write_file(folder / "summary.tex", paper_table(summary, "latex"))
+    write_file(folder / "summary.md", paper_table(summary, "markdown"))
     record = _record(result) | dict(extra or {})
-    (folder / RECORD).write_text(json.dumps(record, indent=1, default=str) + "\n")
+    write_file(folder / RECORD, json.dumps(record, indent=1, default=str) + "\n")
     return folder
 
 
@@ -85,10 +83,10 @@ def load_results(
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """Puts an apostrophe before each text that a spreadsheet would take for a formula."""
-    without_formulas(frame).to_csv(path, index=False)
+    write_file(path, without_formulas(frame).to_csv(index=False))
 
 
-def _record(result: "SweepResult") -> dict[str, Any]:
+def _record(result: SweepOutcomes) -> dict[str, Any]:
     table = result.table
     return {
         "format": FORMAT,

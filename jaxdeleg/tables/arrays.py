@@ -10,10 +10,9 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.tables.features import GROUP
-from jaxdeleg.tables.table import AnswerTable
-
-PRIOR_ITEMS = 5.0
-"""An agent's accuracy starts as the pool's, with the weight of this many items."""
+from jaxdeleg.tables.means import PRIOR_ITEMS, agent_means
+from jaxdeleg.tables.padding import pad
+from jaxdeleg.tables.table import NO_ANSWER, AnswerTable
 
 
 class Schema(struct.PyTreeNode):
@@ -40,11 +39,12 @@ class Schema(struct.PyTreeNode):
     @classmethod
     def of(cls, table: AnswerTable) -> Self:
         """Returns the schema of a table."""
+        coverage = table.available[:, :, 0].mean(0)
         return cls(
             num_classes=table.num_classes,
             free_form=bool(table.answer.max() >= table.num_classes),
             has_confidence=table.confidence is not None,
-            sparsity=round(1 / float(table.available[:, :, 0].mean())),
+            sparsity=round(1 / float(coverage[coverage > 0].mean())),
             has_samples=table.answer.shape[2] > 1,
             has_features=table.features is not None,
             num_groups=sum(len(each.categories) for each in table.inputs if each.name == GROUP),
@@ -60,6 +60,11 @@ class Items(struct.PyTreeNode):
     """A batch of items or, once indexed, one item. The fields are those of `AnswerTable`.
 
     A missing confidence or latency is 0 here. `a + b` joins two batches.
+
+    Attributes:
+        real: None, unless the batch is padded to a fixed length. Then it marks the real items,
+            which come first, and the others have no available cell. Only built-in learners are
+            handed such a batch.
     """
 
     answer: Int[Array, "*item agent sample"]
@@ -71,18 +76,36 @@ class Items(struct.PyTreeNode):
     label: Int[Array, "*item"]
     schema: Schema
     features: Float[Array, "*item feature"] | None = None
+    real: Bool[Array, "*item"] | None = None
 
     @classmethod
-    def of(cls, table: AnswerTable) -> Self:
-        """Returns all items of a table, on the default device."""
+    def of(cls, table: AnswerTable, size: int | None = None) -> Self:
+        """Returns all items of a table on the default device, and empty ones up to a `size`."""
         floating = jax.dtypes.canonicalize_dtype(float)
 
-        def real(values: np.ndarray | None) -> np.ndarray | None:
-            return None if values is None else np.nan_to_num(values.astype(floating), copy=False)
+        def placed(values: np.ndarray | None, filler: float = 0) -> Any:
+            if values is None:
+                return None
+            if values.dtype.kind == "f":
+                values = np.nan_to_num(values.astype(floating), copy=False)
+            return jax.device_put(values if size is None else pad(values, size, filler))
 
-        reals = map(real, (table.score, table.cost, table.confidence, table.latency))
-        fields = (table.answer, table.available, *reals, table.label, Schema.of(table))
-        return cls(*jax.device_put((*fields, real(table.features))))
+        return cls(
+            answer=placed(table.answer, NO_ANSWER),
+            available=placed(table.available),
+            score=placed(table.score),
+            cost=placed(table.cost),
+            confidence=placed(table.confidence),
+            latency=placed(table.latency),
+            label=placed(table.label, NO_ANSWER),
+            schema=Schema.of(table),
+            features=placed(table.features),
+        )
+
+    @property
+    def count(self) -> Any:
+        """The number of real items. It is traced if the batch is padded."""
+        return len(self) if self.real is None else self.real.sum()
 
     @property
     def num_agents(self) -> int:
@@ -99,7 +122,19 @@ class Items(struct.PyTreeNode):
         return jax.tree.map(lambda values: values[index], self)
 
     def __add__(self, other: Self) -> Self:
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, other)
+        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), self, other)
+        return joined._real_first()
+
+    def take(self, positions: Int[Array, " item"], count: Int[Array, ""] | None = None) -> Self:
+        """Returns the items at some positions. Past a `count`, those must be of empty items."""
+        real = None if count is None else jnp.arange(len(positions)) < count
+        return self[positions].replace(real=real)
+
+    def mean(self, values: Float[Array, "item *rest"] | Int[Array, "item *rest"]) -> Array:
+        """Returns the mean of some values over the real items."""
+        if self.real is None:
+            return values.mean(0)
+        return jnp.where(self.real, values.T, 0).T.sum(0) / self.count
 
     def of_agents(self, agents: Int[Array, " kept"]) -> Self:
         """Returns the same items with only the given agents."""
@@ -133,10 +168,8 @@ class Items(struct.PyTreeNode):
             filled = jnp.where(complete, cut(cells), cut(cells)[:, :, :1])
             return jnp.moveaxis(filled, 2, 0).reshape(runs * len(self), -1, count)
 
-        label, features = jax.tree.map(
-            lambda each: jnp.concatenate([each] * runs), (self.label, self.features)
-        )
-        return self._map_cells(fold).replace(label=label, features=features)
+        repeated = jax.tree.map(lambda values: jnp.concatenate([values] * runs), self._by_item())
+        return self._map_cells(fold).replace(**repeated)._real_first()
 
     def mean_score(self) -> Float[Array, "*item agent"]:
         """Returns each agent's score on each item, averaged over its samples; 0 without a row."""
@@ -149,18 +182,15 @@ class Items(struct.PyTreeNode):
     def agent_means(
         self, values: Float[Array, "item agent sample"], prior_items: float = 0.0
     ) -> Float[Array, " agent"]:
-        """Returns each agent's mean over the items it has rows for.
+        """Returns each agent's mean over the items that it has rows for; see `agent_means`."""
+        return agent_means(values, self.available, prior_items)
 
-        The mean of the whole pool counts as `prior_items` more items, so it is also the
-        result for an agent without any.
-        """
-        samples = self.available.sum(-1)
-        totals = (jnp.where(self.available, values, 0).sum(-1) / jnp.maximum(samples, 1)).sum(0)
-        counts = (samples > 0).sum(0)
-        pooled = totals.sum() / jnp.maximum(counts.sum(), 1)
-        prior = jnp.where(counts > 0, prior_items, 1)
-        return (totals + prior * pooled) / (counts + prior)
+    def _by_item(self) -> dict[str, Any]:
+        return {"label": self.label, "features": self.features, "real": self.real}
 
     def _map_cells(self, change: Callable[[Array], Array]) -> Self:
-        cells = jax.tree.map(change, self.replace(label=None, features=None))
-        return cells.replace(label=self.label, features=self.features)
+        by_item = self._by_item()
+        return jax.tree.map(change, self.replace(**dict.fromkeys(by_item))).replace(**by_item)
+
+    def _real_first(self) -> Self:
+        return self if self.real is None else self[jnp.argsort(~self.real, stable=True)]

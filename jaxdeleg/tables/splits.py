@@ -19,6 +19,10 @@ class Split(NamedTuple):
     validation: Int[np.ndarray, "*seed validation"]
     test: Int[np.ndarray, "*seed test"]
 
+    def part(self, name: str) -> Int[np.ndarray, "*seed item"]:
+        """Returns the positions of the "train", "validation" or "test" items."""
+        return self[self._fields.index(name)]
+
 
 def split(table: AnswerTable, seed: int) -> Split:
     """Deals a table's scored items into three parts of about 60, 20 and 20 percent.

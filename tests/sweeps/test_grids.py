@@ -10,8 +10,8 @@ from own_policies import PRICES, TABLE, Ask
 import jaxdeleg as jd
 from jaxdeleg.env import Items
 from jaxdeleg.learn import DQN
-from jaxdeleg.sweeps.grids import grids_by_policy, jobs_of, with_settings
-from jaxdeleg.sweeps.trial import trial
+from jaxdeleg.sweeps import stages
+from jaxdeleg.sweeps.grids import grids_by_policy, variants_of
 from jaxdeleg.tables.splits import split
 
 WEIGHTS = np.array([0, 0.25])
@@ -83,18 +83,22 @@ def test_dqns_rates_are_traced_and_its_sizes_are_not():
     rates = ("learning_rate", "weight_decay", "exploration", "discount", "averaging", "advantage")
     grid = {f"dqn.loop.{each}": [0.5, 1] for each in rates}
     grid |= {"dqn.hidden": [[8], (8, 8)], "dqn.loop.updates": [10]}
-    jobs = jobs_of("dqn", dqn, grids_by_policy(grid, {"dqn": dqn})["dqn"])
-    assert [(job.learner.hidden, job.learner.loop.updates, len(job.points)) for job in jobs] == [
+    variants = variants_of("dqn", dqn, grids_by_policy(grid, {"dqn": dqn})["dqn"])
+    assert [
+        (variant.learner.hidden, variant.learner.loop.updates, len(variant.points))
+        for variant in variants
+    ] == [
         ((8,), 10, 64),
         ((8, 8), 10, 64),
     ]
 
     def run(point):
-        learner = with_settings(jobs[0].learner, point)
-        return trial(learner, Items.of(TABLE), jnp.zeros(1), split(TABLE, 0), 0)
+        seed = stages.Seed(0, *split(TABLE, 0)[:2])
+        common = stages.Known(Items.of(TABLE), None), jnp.zeros(1)
+        return stages.fit(variants[0].learner, common, (seed, point, None))
 
-    point = {setting: values[0] for setting, values in jobs[0].traced.items()}
-    assert jax.eval_shape(run, point).test.score.shape == (1, 20)
+    point = {setting: values[0] for setting, values in variants[0].traced.items()}
+    assert jax.eval_shape(run, point)[0].policy.agents.shape == (1, 3)
 
 
 @pytest.mark.parametrize(

@@ -166,11 +166,13 @@ def test_a_wrong_plugin_gets_one_line(policies, message):
 
 
 def test_a_bug_in_a_built_in_policy_is_not_blamed_on_the_user(monkeypatch):
-    monkeypatch.setattr(Cascade, "fit", lambda self, train, validation, params, key: 1 / 0)
+    monkeypatch.setattr(Cascade, "fit_shortlist", lambda *arguments: 1 / 0)
     table = jd.tables.synthetic([0.5, 0.6], items=23, confidence=True)
     with pytest.raises(ZeroDivisionError):
         jd.sweep(table, ["cascade"], seeds=1)
-    with pytest.raises(jd.InputError, match="'cascade': ZeroDivisionError"):
+    with pytest.raises(ZeroDivisionError):
+        jd.sweep(table, {"coarse": Cascade(thresholds=4)}, seeds=1)
+    with pytest.raises(jd.InputError, match="'cascade': thresholds must be a whole number from 1"):
         jd.sweep(table, ["cascade"], seeds=1, grid={"cascade.thresholds": [0]})
 
 

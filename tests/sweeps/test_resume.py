@@ -13,7 +13,7 @@ import pytest
 from own_policies import TABLE, Noisy
 
 import jaxdeleg as jd
-from jaxdeleg.runner import executor
+from jaxdeleg.runner import chunks
 
 SEEDS = 600
 
@@ -88,18 +88,18 @@ def test_a_damaged_chunk_is_named_and_can_run_again_in_smaller_chunks(
     with pytest.raises(jd.InputError, match=r"0-0\.safetensors: damaged; delete it"):
         jd.sweep(**USUAL, checkpoint=tmp_path)
     chunk.unlink()
-    monkeypatch.setattr(executor, "BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(chunks, "BYTES_IN_MEMORY", 1)
     resumed = jd.sweep(**USUAL, checkpoint=tmp_path)
     np.testing.assert_allclose(resumed.results().utility, finished.results().utility, 1e-6)
 
 
 def test_a_write_that_is_cut_short_leaves_no_chunk(finished, tmp_path, monkeypatch):
     def fail(_):
-        raise OSError("no space left")
+        raise OSError(28, "no space left")
 
     (tmp_path / "0-0.safetensors").unlink()
     monkeypatch.setattr(os, "fsync", fail)
-    with pytest.raises(OSError, match="no space left"):
+    with pytest.raises(OSError, match=r"no space left.*0-0\.safetensors"):
         jd.sweep(**USUAL, checkpoint=tmp_path)
     assert not (tmp_path / "0-0.safetensors").exists()
 

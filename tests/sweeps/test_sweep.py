@@ -9,11 +9,12 @@ import chex
 import jax
 import numpy as np
 import pytest
+from own_policies import Noisy
 from small_tables import QUICK_DQN, free_form, scores_only
 
 import jaxdeleg as jd
 from jaxdeleg.policies import BestSingle
-from jaxdeleg.runner.executor import PROGRAMS_AT_ONCE
+from jaxdeleg.runner.programs import MAX_PROGRAMS
 from jaxdeleg.sweeps.registry import DEFAULTS, choose
 from jaxdeleg.tables import synthetic
 from jaxdeleg.tables.arrays import Schema
@@ -186,9 +187,9 @@ def test_a_long_scan_keeps_one_value_for_each_step():
 def test_compiled_code_does_not_pile_up_over_tables_of_many_shapes():
     def maps_after(sizes):
         for items in sizes:
-            jd.sweep(synthetic([0.6], items=items), ["best-single"], cost_weights=[0], seeds=1)
+            jd.sweep(synthetic([0.6] * 3, items=items), [Noisy()], cost_weights=[0], seeds=1)
         gc.collect()
         return len(Path("/proc/self/maps").read_text().splitlines())
 
-    full = maps_after(range(20, 20 + PROGRAMS_AT_ONCE))
+    full = maps_after(range(20, 20 + MAX_PROGRAMS))
     assert maps_after(range(50, 54)) < full + 200  # Each program has about 100.

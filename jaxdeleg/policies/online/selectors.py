@@ -9,12 +9,13 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxdeleg.env import EnvParams, Feedback, Items, Metrics, Need, View, stream
+from jaxdeleg.env.protocols import OnlineLearner
 from jaxdeleg.judges import SoloJudge
 from jaxdeleg.numerics.multipliers import repriced
 from jaxdeleg.policies.projection import Projection, edges, log_odds_slope
 from jaxdeleg.policies.routers.by_accuracy import predicted_accuracy, vote_weight
 from jaxdeleg.policies.routers.routing import Ranking, Router
-from jaxdeleg.policies.shortlisted import OnShortlist
+from jaxdeleg.policies.shortlisted import OnShortlist, Shortlisted
 
 
 class OnlineRouter(Router):
@@ -25,7 +26,7 @@ class OnlineRouter(Router):
 
 
 @dataclass(frozen=True)
-class Online(OnShortlist):
+class Online(OnShortlist, OnlineLearner):
     """A base for learners whose policy starts from nothing and warms up on training items.
 
     Attributes:
@@ -35,7 +36,6 @@ class Online(OnShortlist):
 
     warm_up: int = 2000
     delay: int = 0
-    online: ClassVar[bool] = True
 
     def start(self, train: Items, params: EnvParams, solo: SoloJudge) -> Any:
         """Returns the policy before any feedback."""
@@ -179,6 +179,9 @@ class MirrorDescent(Online):
 
     def project(self, train: Items) -> tuple[Projection | None, Items]:
         return edges(train)
+
+    def mean_budget(self, policy: Shortlisted) -> Float[Array, ""]:
+        return policy.policy.budget
 
     def start(self, train: Items, params: EnvParams, solo: SoloJudge) -> PacingPolicy:
         accuracy, cost = train.accuracy(), params.expected_cost

@@ -1,6 +1,7 @@
 """`simulate`: simulations by seeds, through the compiled programs that run a sweep."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,14 +14,16 @@ from jaxdeleg.messages import quoted
 from jaxdeleg.runner.checkpoint import Ledger
 from jaxdeleg.runner.executor import run_jobs
 from jaxdeleg.runner.hosts import Hosts
+from jaxdeleg.runner.jobs import Call, Job
+from jaxdeleg.runner.programs import Stage
 from jaxdeleg.sweeps.axes import checked_seeds, checked_weights, splits_of
-from jaxdeleg.sweeps.grids import Job
+from jaxdeleg.sweeps.plugins import blamed_on
 from jaxdeleg.sweeps.registry import choose
 from jaxdeleg.sweeps.simulations.simulation_result import SimulationResult
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.splits import Split
 
-CPU_CHUNK = 32
+SEEDS_ON_CPU = 32
 """A round of a simulation is so little work that many seeds should share its overhead."""
 
 
@@ -51,32 +54,40 @@ def simulate(
     if table is not None:
         splits, items = splits_of(table, seeds), Items.of(table)
         choose(models, items.schema)
-    jobs = [Job(name, name, trial=_one_seed, cpu_chunk=CPU_CHUNK) for name in models]
-    found, timings = run_jobs(
-        jobs, (models, items), weights, splits, seeds, Ledger(Hosts.current())
-    )
-    records = {name: each for name, (each,) in found.items()}
+    seed_values = np.array(seeds, np.uint32)
+    weight_values = np.array(weights, jax.dtypes.canonicalize_dtype(float))
+
+    def work(name: str, call: Call, items: Items | None, rows: np.ndarray) -> Record:
+        split = Split(*(part[rows] for part in splits))
+        common = models[name], items, weight_values
+        return call(Stage(_one_seed), common, (split, seed_values[rows]))
+
+    jobs = [
+        Job(name, len(seeds), partial(work, name), SEEDS_ON_CPU, partial(blamed_on, name))
+        for name in models
+    ]
+    records, timings = run_jobs(jobs, items, Ledger(Hosts.current()))
+    by_name = dict(zip(models, records, strict=True))
     return SimulationResult(
-        table, () if table is None else weights, seeds, splits, records, timings
+        table, () if table is None else weights, seeds, splits, by_name, timings
     )
 
 
 def _one_seed(
-    name: str,
-    shared: tuple[Mapping[str, Any], Items | None],
-    cost_weights: Float[Array, " weight"],
-    split: Split,
-    seed: Int[Array, ""],
+    _: None,
+    common: tuple[Any, Items | None, Float[Array, " weight"]],
+    row: tuple[Split, Int[Array, ""]],
 ) -> Record:
     """Returns a record with a leading axis of cost weights, of length 1 without a table."""
-    (models, items), key = shared, jax.random.key(seed)
+    (model, items, cost_weights), (split, seed) = common, row
+    key = jax.random.key(seed)
     if items is None:
-        return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf)[None], models[name].run(key))
+        return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf)[None], model.run(key))
     train, validation, test = (items[part] for part in split)
 
     def play(cost_weight: Array) -> Record:
         params = EnvParams.of(train, cost_weight)
-        return models[name].run_on(Parts(train, validation, test, params), key)
+        return model.run_on(Parts(train, validation, test, params), key)
 
     return jax.vmap(play)(cost_weights)
 

@@ -27,23 +27,31 @@ ByCandidate = Float[np.ndarray, "candidate item"]
 
 
 def cheapest_equal(
-    score: ByCandidate, cost: ByCandidate, margin: float
+    score: ByCandidate,
+    cost: ByCandidate,
+    margin: float,
+    class_weight: Float[np.ndarray, " known"] | None = None,
 ) -> Float[np.ndarray, " candidate"]:
     """Returns the shares of the cheapest mix that is as accurate as candidate 0, the baseline.
 
     The mix must not be visibly worse than the baseline, and must be surely within the margin of
-    it. The baseline itself always qualifies.
+    it. The baseline always qualifies. With `class_weight`, the same goes for the weighted score.
+    Those weights go on past these items to the training items, where a class may occur alone.
     """
-    mixes = _Mixes.of(np.union1d(0, _frontier(score, cost)))  # Sorted: the baseline comes first.
-    gain, error = mixes.mean_and_error(score - score[0])
+    items = score.shape[1]
+    weights = [np.ones(1)] if class_weight is None else [np.ones(1), class_weight]
+    frontiers = [_frontier(score * weight[:items], cost) for weight in weights]
+    mixes = _Mixes.of(np.union1d(0, np.concatenate(frontiers)))  # The baseline comes first.
     spend, _ = mixes.mean_and_error(cost)
-    exposed, _ = mixes.mean_and_error(np.arange(len(score))[:, None] > 0)
-    doubt = np.hypot(error, exposed * np.sqrt(UNSEEN) / score.shape[1])
-    # Two other candidates can be mixed to match the baseline exactly, and so get no allowance.
-    allowance = EQUAL * error * (~mixes.mixed | (mixes.first == 0))
-    equal = (gain + allowance >= 0) & (gain - SURE * doubt >= -margin)
     spend += mixes.mixed * WORTH_MIXING * cost[0].mean()
-    return mixes.shares(np.where(equal, spend, np.inf).argmin(), len(score))
+    exposed, _ = mixes.mean_and_error(np.arange(len(score))[:, None] > 0)
+    for weight in weights:
+        gain, error = mixes.mean_and_error(weight[:items] * (score - score[0]))
+        doubt = np.hypot(error, exposed * weight.max() * np.sqrt(UNSEEN) / items)
+        # Two other candidates can be mixed to match the baseline exactly, and so get no allowance.
+        allowance = EQUAL * error * (~mixes.mixed | (mixes.first == 0))
+        spend[(gain + allowance < 0) | (gain - SURE * doubt < -margin)] = np.inf
+    return mixes.shares(spend.argmin(), len(score))
 
 
 def best_within(

@@ -10,8 +10,9 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.formatting import amount, percent, points
 from jaxdeleg.sweeps import SweepResult, sweep
 from jaxdeleg.sweeps.trial import Outcomes, Trial
+from jaxdeleg.sweeps.verdict.baselines import Baselines
+from jaxdeleg.sweeps.verdict.comparison import compare
 from jaxdeleg.sweeps.verdict.recommend import best_within, cheapest_equal
-from jaxdeleg.sweeps.verdict.savings import compare
 from jaxdeleg.tables.generator import synthetic
 from jaxdeleg.tables.splits import Split, split
 
@@ -38,8 +39,8 @@ class Simulation:
             scores.append(base ^ (random.random(count) < chance))
         costs = [cost * random.uniform(0.5, 1.5, count) for _, cost in policies]
         swept = self.trial(scores, costs)
-        anchors = self.trial([base, base, 0 * base], np.outer([1, 1, 0], np.ones(count)))
-        return swept, anchors
+        baselines = Baselines(*(self.trial([on * base], [np.full(count, on)]) for on in (1, 1, 0)))
+        return swept, baselines
 
     def trial(self, scores, costs):
         def outcomes(part):
@@ -51,13 +52,13 @@ class Simulation:
         policy = SimpleNamespace(order=np.zeros((len(self.splits.test), 3, 1), int))
         return Trial(policy, {}, outcomes(self.splits.validation), outcomes(self.splits.test), None)
 
-    def savings(self, swept, anchors, margin=0.01, budget=None):
+    def savings(self, swept, baselines, margin=0.01, budget=None):
         weights, seeds = (
             tuple(range(swept.test.score.shape[1])),
             tuple(range(len(swept.test.score))),
         )
         result = SweepResult(self.table, weights, seeds, self.splits, {"p": swept}, {}, (), {}, {})
-        return compare(result, anchors, margin, budget)
+        return compare(result, baselines, margin, budget)
 
 
 @pytest.fixture(scope="module")
@@ -105,9 +106,9 @@ def test_same_accuracy_is_rarely_claimed_falsely_even_if_validation_misleads(ite
     # The policy is just outside the margin, but looks better than the baseline on validation.
     simulation, claims = Simulation(items), 0
     for seed in range(100):
-        swept, anchors = simulation.draw([(-0.0101, 0.3)], seed)
+        swept, baselines = simulation.draw([(-0.0101, 0.3)], seed)
         flattered = swept.validation.replace(score=np.ones_like(swept.validation.score))
-        found = simulation.savings(swept.replace(validation=flattered), anchors)
+        found = simulation.savings(swept.replace(validation=flattered), baselines)
         assert found.saving > 0.6
         claims += found.status == "shown"
     assert claims <= 5
@@ -132,22 +133,22 @@ def test_the_intervals_cover_the_true_value_of_what_was_chosen():
 
 @pytest.mark.parametrize("budget", [None, 0.5])
 def test_test_outcomes_change_the_verdict_but_not_the_choice(large, budget):
-    swept, anchors = large.draw([(0.02, 0.7), (-0.02, 0.3)])
-    before = large.savings(swept, anchors, budget=budget)
+    swept, baselines = large.draw([(0.02, 0.7), (-0.02, 0.3)])
+    before = large.savings(swept, baselines, budget=budget)
     ruined = swept.test.replace(score=0 * swept.test.score, cost=swept.test.cost[::-1] * 2)
-    after = large.savings(swept.replace(test=ruined), anchors, budget=budget)
+    after = large.savings(swept.replace(test=ruined), baselines, budget=budget)
     assert (before.status, after.status) == ("shown", "no saving")
     np.testing.assert_array_equal(before.shares, after.shares)
     assert (str(before.choice), before.choice.seed) == (str(after.choice), after.choice.seed)
 
 
 def test_a_budget_tuned_on_easy_items_shows_the_overrun_on_hard_ones(large):
-    swept, anchors = large.draw([(-0.02, 0.6), (-0.1, 0.2)])
-    easy = large.savings(swept, anchors, budget=0.4)
+    swept, baselines = large.draw([(-0.02, 0.6), (-0.1, 0.2)])
+    easy = large.savings(swept, baselines, budget=0.4)
     assert 0.38 < easy.cost <= 0.4
     assert "over it" not in easy.sentence
     harder = swept.replace(test=swept.test.replace(cost=2 * swept.test.cost))
-    hard = large.savings(harder, anchors, budget=0.4)
+    hard = large.savings(harder, baselines, budget=0.4)
     assert hard.cost == pytest.approx(2 * easy.cost)
     assert (
         f"budget of 0.4 an item, held-out spend is {hard.cost:.3g}, which is over" in hard.sentence

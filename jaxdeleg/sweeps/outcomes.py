@@ -1,0 +1,146 @@
+"""The outcomes of a sweep, and the tables that summarise them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxdeleg.env import Policy
+from jaxdeleg.errors import InputError
+from jaxdeleg.runner.executor import Timing
+from jaxdeleg.sweeps.axes import position
+from jaxdeleg.sweeps.choice import Candidate, Choice
+from jaxdeleg.sweeps.grids import Tuning, label
+from jaxdeleg.sweeps.intervals import Interval, columns, split_interval
+from jaxdeleg.sweeps.trial import Trial
+from jaxdeleg.tables import AnswerTable
+from jaxdeleg.tables.splits import Split
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SweepOutcomes:
+    """Every policy's outcome on every held-out item, at every seed and cost weight.
+
+    Attributes:
+        splits: The items of each part, for each seed.
+        trials: By policy name, with NumPy leaves whose axes start `[seed, weight]`.
+        left_out: Why each default policy that did not run cannot apply.
+        notes: What a reader of the results should know, a sentence each.
+        environment: The versions and the device that produced the results.
+        settings: The policies, their settings, the grid, the cost weights and the seeds, as JSON.
+        tuning: For each policy with a grid, how its points did on validation items.
+    """
+
+    table: AnswerTable
+    cost_weights: tuple[float, ...]
+    seeds: tuple[int, ...]
+    splits: Split
+    trials: Mapping[str, Trial]
+    left_out: Mapping[str, str]
+    notes: tuple[str, ...]
+    timings: Mapping[str, Timing]
+    environment: Mapping[str, str]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    tuning: Mapping[str, Tuning] = field(default_factory=dict)
+
+    def results(self) -> pd.DataFrame:
+        """Returns the means on test items, with a row for each policy, cost weight and seed."""
+        index = pd.MultiIndex.from_product(
+            [self.cost_weights, self.seeds], names=["cost_weight", "seed"]
+        )
+        frames = {}
+        for name, trial in self.trials.items():
+            means = {
+                "accuracy": trial.test.score.mean(-1, dtype=float),
+                "cost": trial.test.cost.mean(-1, dtype=float),
+                "asks": trial.test.asks_by_agent.sum(-1, dtype=float),
+                "utility": self.utility(name).mean(-1, dtype=float),
+            }
+            frames[name] = pd.DataFrame({key: each.T.ravel() for key, each in means.items()}, index)
+        return pd.concat(frames, names=["policy"]).reset_index()
+
+    def summary(self, versus: str | None = None) -> pd.DataFrame:
+        """Returns the means over seeds on test items, with a row for each policy and cost weight.
+
+        `accuracy`, `cost`, `utility` and `gain` each have a 95% interval in `_low` and `_high`.
+        `gain` is the paired difference in utility from the policy `versus`: by default
+        best-single, or else the last policy. `fallback` is the share of seeds in which a learner
+        lost to best-single on validation items and was replaced by it. `online` policies learn
+        from test labels as they go, so they come last and are never recommended.
+        """
+        versus = versus or ("best-single" if "best-single" in self.trials else [*self.trials][-1])
+        reference = self.utility(versus)
+        rows = []
+        for name, trial in sorted(self.trials.items(), key=lambda pair: pair[1].online):
+            utility, test = self.utility(name), trial.test
+            for index, cost_weight in enumerate(self.cost_weights):
+                gain = utility[:, index] - reference[:, index]
+                score, cost = np.asarray(test.score[:, index]), np.asarray(test.cost[:, index])
+                fallback = trial.metrics.get("fallback")
+                rows.append(
+                    {"policy": name, "cost_weight": cost_weight}
+                    | columns("accuracy", self.interval(score), 0, 1)
+                    | columns("cost", self.interval(cost, span=float(cost.mean())), 0)
+                    | {"asks": float(test.asks_by_agent[:, index].sum(-1).mean())}
+                    | ({} if test.latency is None else {"latency": test.latency[:, index].mean()})
+                    | columns("utility", self.interval(utility[:, index]), most=1)
+                    | columns("gain", self.interval(gain, span=float(name != versus)))
+                    | {"versus": versus, "online": trial.online}
+                    | {"fallback": np.nan if fallback is None else fallback[:, index].mean()}
+                )
+        return pd.DataFrame(rows)
+
+    def grid(self) -> pd.DataFrame:
+        """Returns a row for each policy with a grid, cost weight, seed and point.
+
+        Beside `validation_utility` and `chosen`, each setting that is a number has a column.
+        """
+        if not self.tuning:
+            raise InputError("the sweep has no grid")
+        rows = []
+        for name, tuning in self.tuning.items():
+            chosen = tuning.chosen
+            for column, row, index in np.ndindex(tuning.utility.shape[::-1]):
+                point = tuning.points[index]
+                figures = {
+                    "policy": name,
+                    "cost_weight": self.cost_weights[column],
+                    "seed": self.seeds[row],
+                    "point": label(point),
+                    "validation_utility": tuning.utility[index, row, column],
+                    "chosen": chosen[row, column] == index,
+                }
+                numbers = {key: each for key, each in point.items() if isinstance(each, Real)}
+                rows.append(figures | numbers | figures)
+        return pd.DataFrame(rows)
+
+    def utility(self, policy: str, part: str = "test") -> Float[np.ndarray, "seed weight item"]:
+        """Returns a policy's reward on each "test" or "validation" item."""
+        return self._trial(policy).rewards(self.cost_weights, part)
+
+    def interval(
+        self, values: Float[np.ndarray | jax.Array, "seed item"], span: float = 1.0
+    ) -> Interval:
+        """Returns the mean of values on this sweep's test items, with its 95% interval."""
+        return split_interval(np.asarray(values), self.table, self.splits, span)
+
+    def policy(self, name: str, cost_weight: float, seed: int | None = None) -> Policy:
+        """Returns a fitted policy, for `rollout`; by default that of the first seed."""
+        choice = self.choice(name, cost_weight, seed)
+        return jax.device_put(choice.parts[0][0].policy(choice.row))
+
+    def choice(self, name: str, cost_weight: float, seed: int | None = None) -> Choice:
+        """Returns the same policy with its agents, classes and prices, for `save_policy`."""
+        row = 0 if seed is None else position("seed", seed, self.seeds)
+        column = position("cost weight", cost_weight, self.cost_weights)
+        candidate = Candidate.swept(name, cost_weight, self._trial(name), column)
+        return Choice(((candidate, 1.0),), self.seeds[row], row, self.table, self.splits.train[row])
+
+    def _trial(self, name: str) -> Trial:
+        position("policy", name, tuple(self.trials))
+        return self.trials[name]

@@ -1,0 +1,145 @@
+"""The compiled stages of one seed: the work that learners share, the fit, and the play.
+
+No stage that fits is handed a test item.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxdeleg.env import EnvParams, Episode, Items, Learner, Metrics, evaluate, stream
+from jaxdeleg.env.protocols import OnlineLearner, SharedStage, StagedLearner, for_each_weight
+from jaxdeleg.errors import InputError
+from jaxdeleg.sweeps.settings import with_settings
+from jaxdeleg.sweeps.trial import Outcomes
+
+
+class Known(NamedTuple):
+    """What the stages that fit have in common over all seeds.
+
+    Attributes:
+        items: The whole table.
+        sizes: How many train and validation items a seed has, if the parts are padded.
+    """
+
+    items: Items
+    sizes: tuple[Int[Array, ""], Int[Array, ""]] | None
+
+
+class Seed(NamedTuple):
+    """A seed, and the positions of its train and validation items."""
+
+    value: Int[Any, "*row"]
+    train: Int[Any, "*row train"]
+    validation: Int[Any, "*row validation"]
+
+
+class Fitted(NamedTuple):
+    """A seed's policies, one for each cost weight, and the terms that they were fitted for."""
+
+    policy: Any
+    params: EnvParams
+
+
+def share(stage: SharedStage, known: Known, seed: Seed) -> Any:
+    """Does the work that several learners build on."""
+    return stage(*_fit_arguments(known, seed))
+
+
+def fit(
+    learner: Learner,
+    common: tuple[Known, Float[Array, " weight"]],
+    row: tuple[Seed, Mapping[str, Array], Any],
+) -> tuple[Fitted, Metrics]:
+    """Fits a policy for each cost weight, given a grid's traced settings and the shared work."""
+    (known, cost_weights), (seed, settings, shared) = common, row
+    learner = with_settings(learner, settings)
+    train, validation, params, key = _fit_arguments(known, seed)
+    if is_staged(learner):
+        assert isinstance(learner, StagedLearner)
+        policy, metrics = learner.fit_ladder(shared, train, validation, params, cost_weights, key)
+    elif hasattr(learner, "fit_weights"):
+        policy, metrics = learner.fit_weights(train, validation, params, cost_weights, key)
+    else:
+        policy, metrics = for_each_weight(
+            lambda terms: learner.fit(train, validation, terms, key), params, cost_weights
+        )
+    if not isinstance(metrics, Mapping):
+        raise InputError("fit must return a policy and a dict of metrics, which may be empty")
+    if any(map(_is_key, jax.tree.leaves((policy, metrics)))):
+        raise InputError("a fitted policy cannot hold a random key; use the key that act is given")
+    # Without weak types, policies of one kind have one type, and so share the program that plays.
+    fitted = jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), (policy, params))
+    return Fitted(*fitted), metrics
+
+
+def play(
+    _: None,
+    common: tuple[Items, Float[Array, " weight"], Int[Array, ""]],
+    row: tuple[Int[Array, ""], Int[Array, " item"], Fitted],
+) -> Outcomes:
+    """Plays each cost weight's policy on one part, whose positions are padded past its size."""
+    (table, cost_weights, size), (seed, positions, fitted) = common, row
+    items, key = table.take(positions, size), _keys(seed)[1]
+
+    def at_weight(pair: tuple[Any, Array]) -> Outcomes:
+        policy, cost_weight = pair
+        params = fitted.params.replace(cost_weight=cost_weight)
+        return _outcomes(items, evaluate(policy, items, params, key))
+
+    return jax.lax.map(at_weight, (fitted.policy, cost_weights))
+
+
+def play_online(
+    terms: OnlineLearner,
+    common: tuple[Items, Float[Array, " weight"], None],
+    row: tuple[Int[Array, ""], Int[Array, " item"], Fitted],
+) -> Outcomes:
+    """Streams one part, without padding, through each cost weight's online policy."""
+    (table, cost_weights, _), (seed, positions, fitted) = common, row
+    items, key = table[positions], _keys(seed)[1]
+
+    def at_weight(pair: tuple[Any, Array]) -> Outcomes:
+        policy, cost_weight = pair
+        params, mean = fitted.params.replace(cost_weight=cost_weight), terms.mean_budget(policy)
+        budget = None if mean is None else mean * len(items)
+        _, episodes = stream(policy, items, params, key, delay=terms.delay, budget=budget)
+        return _outcomes(items, episodes)
+
+    return jax.lax.map(at_weight, (fitted.policy, cost_weights))
+
+
+def is_staged(learner: Any) -> bool:
+    """Returns whether a learner is given padded items and shared work.
+
+    A user's subclass of a built-in learner is not, as it may override `fit` and use `len`.
+    """
+    return isinstance(learner, StagedLearner) and type(learner).__module__.startswith("jaxdeleg.")
+
+
+def _keys(seed: Array) -> PRNGKeyArray:
+    """Returns a seed's key for fitting and its key for playing."""
+    return jax.random.split(jax.random.key(seed))
+
+
+def _fit_arguments(known: Known, seed: Seed) -> tuple[Items, Items, EnvParams, PRNGKeyArray]:
+    sizes = known.sizes or (None, None)
+    train, validation = map(known.items.take, (seed.train, seed.validation), sizes)
+    return train, validation, EnvParams.of(train), _keys(seed.value)[0]
+
+
+def _outcomes(items: Items, episodes: Episode) -> Outcomes:
+    return Outcomes(
+        score=episodes.score,
+        cost=episodes.cost,
+        probability=episodes.verdict.probability,
+        latency=None if items.latency is None else episodes.latency,
+        asks_by_agent=items.mean((episodes.paid_at >= 0).sum(-1)),
+    )
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)

@@ -1,0 +1,35 @@
+"""Each agent's mean over the items, on NumPy or JAX arrays."""
+
+from jaxtyping import Bool, Float
+
+from jaxdeleg.numerics.array_api import AnyArray, namespace, product
+
+PRIOR_ITEMS = 5.0
+"""An agent's accuracy starts as the pool's, with the weight of this many items."""
+
+
+def agent_means(
+    values: Float[AnyArray, "item agent sample"],
+    available: Bool[AnyArray, "item agent sample"],
+    prior_items: float = 0.0,
+    among: Bool[AnyArray, "*subset item"] | None = None,
+) -> Float[AnyArray, "*subset agent"]:
+    """Returns each agent's mean over the items that it has rows for. Samples are averaged first.
+
+    Args:
+        values: A number for each cell.
+        available: The cells that count.
+        prior_items: The mean of the whole pool counts as this many more items. It is also the
+            result for an agent without rows.
+        among: Marks the items that count, for one or several subsets. By default, all do.
+    """
+    xp = namespace(values, available)
+    samples = available.sum(-1, dtype=values.dtype)
+    by_item = xp.where(available, values, 0).sum(-1) / xp.maximum(samples, 1), xp.sign(samples)
+    totals, counts = (
+        part.sum(0) if among is None else product(among.astype(part.dtype), part)
+        for part in by_item
+    )
+    pooled = totals.sum(-1, keepdims=True) / xp.maximum(counts.sum(-1, keepdims=True), 1)
+    prior = xp.where(counts > 0, prior_items, 1)
+    return (totals + prior * pooled) / (counts + prior)
