@@ -24,7 +24,7 @@ class _Options:
     option: re.Pattern[str]  # An option where a statement begins.
     mention: re.Pattern[str]  # An option anywhere in a sentence.
     _SET_OFF = re.compile(
-        r"\s*$|[.):,;!\]]| *\n| [-\u2013\u2014(]|\u2014"
+        r"\s*$|[.):,;!\]]| *\n| [-\u2014(]|\u2014"
         r"| (?:because|since|it|he|she|they|there|is (?:the )?correct)\b"
     )
     _PRAISE = re.compile(r"(?<!not )(?<!not the )\bcorrect\b", re.IGNORECASE)
@@ -105,7 +105,7 @@ class _Options:
 class Letters(_Options):
     """Reads an option's letter. `A` before a noun is an article, and `I` before a verb a person."""
 
-    _ALONE = r"(?!\w|['\u2019-]\w|\.\w\b|\+)"
+    _ALONE = r"(?!\w|['-]\w|\.\w\b|\+)"
     _LINK = r"(?:because|since|as|is|or|and|but|which|for|seems|given|here)\b"
     _CAPITAL = rf"(?:[B-HJ-Z]|[AI](?! (?!{_LINK})\w)){_ALONE}"
     option = re.compile(

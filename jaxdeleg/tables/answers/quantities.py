@@ -29,7 +29,7 @@ _NUMBER = re.compile(
     re.ASCII,
 )
 _LATEX_FRACTION = re.compile(r"(\d?)\\[dt]?frac(?:\{(-?\d+)\}\{(\d+)\}|(\d)(\d))")
-_SEPARATOR = re.compile(r"\{,\}|,\\!|\\,(?=\d)|[\u2009\u202f](?=\d{3})")
+_SEPARATOR = re.compile(r"\{,\}|,\\!|\\,(?=\d)")
 _NOISE = re.compile(r"[€£¥₹]|\^\{?\\circ|(?<=[a-z]{2})\}?\^\{?[23]|\\[ ,;!]|\\(?=%)")
 
 # What may come before a number.
@@ -43,7 +43,7 @@ _UNIT = re.compile(
     r"(?: ?%|\]\]|°[CF]?|[ckm]m|[km]g|ml|st|nd|rd|th"
     r"|(?: (?![a-fijnx-z]\b|[ap]m\b|or\b)[a-z/]+){1,3})?\.?\s*"
 )
-_RIVAL = re.compile(rf"(?: ?(?P<unit>%|[a-z]+))??(?:{OR}| to |[-\u2013])", re.IGNORECASE)
+_RIVAL = re.compile(rf"(?: ?(?P<unit>%|[a-z]+))??(?:{OR}| to |-)", re.IGNORECASE)
 _SECOND = re.compile(r"(?:,| and) -?\d+(?:\.\d+)?(?:[.,]?$|[.,] )")
 _OPERATOR = re.compile(r" ?(?:[-+*/=\u00d7÷]|x |\\times|\\cdot|\\div) ?\(?[\d.a-z]\b| ?[-+*/=] ?\d")
 # `1. ` opens a list of steps instead.
@@ -125,7 +125,7 @@ class Numbers:
 
     def _plain(self, text: str) -> str:
         if "\\" in text or "{" in text or not text.isascii():
-            text = _NOISE.sub("", _SEPARATOR.sub(",", text.replace("\u2212", "-")))
+            text = _NOISE.sub("", _SEPARATOR.sub(",", text))
             text = _LATEX_FRACTION.sub(
                 lambda it: f"{it[1]}{' ' * len(it[1])}{it[2] or it[4]}/{it[3] or it[5]}", text
             )

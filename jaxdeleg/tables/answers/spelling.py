@@ -24,7 +24,10 @@ _LATEX_LAYOUT = re.compile(r"\\(?:left|right|displaystyle)\b|(?<!\\)\\[!,;: ]|\s
 # Lists and dictionaries, and words in a letter case that no name has: `mgItr`, but not `iPhone`.
 _LITERAL = re.compile(r"\[[^\\]*\]|\{[^\\]*\}|\((?=[^\\]*['\"\[])[^\\]*\)")
 _ODD_CASE = re.compile(r"\b[a-z]{2,}+[A-Z]|[a-z][A-Z]++[a-z]++[A-Z]++[a-z]?\b")
-_SIGNS = str.maketrans("\u2212\u2013\u2018\u2019", "--''")
+_SIGNS = str.maketrans("\u2212\u2013\u2018\u2019", "--''") | dict.fromkeys(
+    (0xA0, 0x2009, 0x202F), ord(" ")
+)
+_SIGNS |= {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # Full-width letters and digits.
 _DEEPEST = 6  # How many wrappers around one answer are removed.
 
 
@@ -47,7 +50,7 @@ def normal_form(text: str) -> str:
     Returns:
         The same text for all its spellings.
     """
-    text = unwrapped(text if text.isascii() else text.translate(_SIGNS))
+    text = unwrapped(with_usual_signs(text))
     if is_program_output(text):
         return text
     if "\\" in text:
@@ -81,6 +84,11 @@ def ratio(above: int, below: int) -> str:
     if pow(10, 64, below):
         return f"{above}/{below}"
     return format(Context(prec=128).divide(above, below), "f")
+
+
+def with_usual_signs(text: str) -> str:
+    """Returns a text with ASCII for typeset dashes, apostrophes, spaces and full-width signs."""
+    return text if text.isascii() else text.translate(_SIGNS)
 
 
 def unwrapped(text: str) -> str:

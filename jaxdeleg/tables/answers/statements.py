@@ -2,6 +2,8 @@
 
 import re
 
+from jaxdeleg.tables.answers.spelling import with_usual_signs
+
 HEDGE = ""
 """What a reader returns for a text that wavers between two answers. It casts no vote."""
 
@@ -21,7 +23,7 @@ OR = rf"[\s,.;?()]*(?:(?:or|and/or|but it (?:could|might|may)|maybe|perhaps|poss
 
 def without_markup(text: str) -> str:
     """Returns a statement without Markdown, LaTeX and an opening adverb."""
-    text = _MARKUP.sub("", text).strip()
+    text = _MARKUP.sub("", with_usual_signs(text)).strip()
     return text[end_of(_FILLER, text) :]
 
 
