@@ -110,7 +110,8 @@ def test_replies_are_read_in_a_table_as_they_are_one_by_one(extract):
         junk = ["".join(random.choices(PIECES, k=random.randint(1, 8))) for _ in range(20)]
         labels = [str(random.choice(usual)) for _ in junk]
         frame = pd.DataFrame({"item": range(10, 30), "a": junk, "b": labels, "label": labels})
-        check(table := jd.load(frame, extract=extract))
+        rows = frame.melt(["item", "label"], var_name="agent", value_name="answer")
+        check(table := jd.load(rows, extract=extract))
         rule = table.rule
         for reply, code in zip(junk, table.answer[:, 0, 0], strict=True):
             answer = rule.answer(reply)
