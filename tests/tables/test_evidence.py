@@ -147,3 +147,13 @@ def test_a_wide_table_of_scores_passes_over_columns_of_text(accuracies):
 def test_a_stated_range_settles_what_the_score_is(accuracies):
     rows = ROWS.assign(**{"score (%)": SURE * 100, "correct": ROWS.model == "good"})
     assert accuracies(load(rows, score_range=(0, 100))) == pytest.approx({"good": 0.6, "bad": 0.95})
+
+
+@pytest.mark.parametrize("header", ["GPT 4 Cost", "gpt4Cost", "gpt-4 total cost (USD)"])
+def test_an_agents_figures_may_spell_its_name_another_way(write, header):
+    assert load(write(f"id,gpt-4,{header}\n1,A,3")).cost.item() == 3
+
+
+def test_a_row_of_totals_is_no_item(write):
+    assert list(load(write("id,a\n1,1\n2,0\nAverage,0.5"), cells="scores").items) == ["1", "2"]
+    assert len(load(write("id,label,a\nkind,adj,adj\nmean,adj,verb")).items) == 2

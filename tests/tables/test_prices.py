@@ -134,10 +134,12 @@ def test_litellms_price_file(write, refusal):
 
     prices = {
         "sample_spec": model(0, max_tokens="a remark", search_context_cost_per_query={"low": 0}),
+        "fallbacks": {"rules": [{"name": "any-model", "pattern": ".*"}]},
+        "tw/two": model(3e-3),
         "paint": {"output_cost_per_image": 1, "input_cost_per_pixel": 1},
         "one": model(1e-3, cache_read_input_token_cost=1e-4, input_cost_per_token_batches=5e-4),
         "azure/one": model(2e-3),
-        "host/two": model(3e-3),
+        "host/two": model(9),
         "host/three": model(1),
         "other/three": model(2),
     }

@@ -26,6 +26,8 @@ from jaxdeleg.tables.ingest.options import Options
 from jaxdeleg.tables.ingest.sheet import Sheet, stack
 from jaxdeleg.tables.ingest.wide import agent_columns
 
+_TOTALS = {"total", "totals", "grandtotal", "sum", "mean", "average", "avg", "overall", "accuracy"}
+_LAST_ROWS = 3
 _PERCENT = re.compile(r"%|pct|percent", re.IGNORECASE)
 
 
@@ -49,6 +51,7 @@ def answer_rows(
     if "item" not in roles and "agent" not in roles and _is_unnamed(names[0]):
         roles["item"] = (names[0],)
     require(roles, "item", names, sheet.name)
+    sheet = _without_totals(sheet, roles)
     is_long = "agent" in roles or "answer" in roles or "score" in roles
     rows = _long(sheet, roles, options, agent) if is_long else _wide(sheet, roles, options)
     if options.blank == "unasked":
@@ -68,6 +71,22 @@ def item_rows(sheet: Sheet, options: Options) -> Sheet:
     roles |= _features(names, roles, options)
     require(roles, "item", names, sheet.name)
     return _with_unused(_by_role(sheet, roles, options), sheet, roles)
+
+
+def _without_totals(sheet: Sheet, roles: Roles) -> Sheet:
+    """Leaves out last rows such as `Total`, if they have no agent, label or question."""
+    start = max(1, len(sheet) - _LAST_ROWS)
+    stated = [roles[role][0] for role in ("agent", "label", "text") if role in roles]
+    last = sheet.cells.select([*dict.fromkeys([roles["item"][0], *stated])])[start:].to_pylist()
+    totals = {
+        start + position: row[roles["item"][0]]
+        for position, row in enumerate(last)
+        if key(row[roles["item"][0]]) in _TOTALS and all(row[name] in (None, "") for name in stated)
+    }
+    if not totals:
+        return sheet
+    sheet = sheet.where(~np.isin(np.arange(len(sheet)), [*totals]))
+    return replace(sheet, notes=(*sheet.notes, f"Left out the rows {listed(totals.values())}."))
 
 
 def _features(names: list[str], roles: Roles, options: Options) -> Roles:

@@ -222,7 +222,10 @@ def _listing(prices: Prices, agents: Sequence[str]) -> np.ndarray:
 
 
 def _without_providers(prices: Prices, agents: Sequence[str]) -> list[int]:
-    """Finds `openai:gpt-4o` as `gpt-4o`, and `gemini-pro` as `gemini/gemini-pro`."""
+    """Finds `openai:gpt-4o` as `gpt-4o`, and `gemini-pro` as `gemini/gemini-pro`.
+
+    Of several providers, the one whose name starts the model's is taken for its maker.
+    """
     whole, shortened = defaultdict(list), defaultdict(list)
     for row, name in enumerate(prices.agents):
         full, *tails = _tails(name)
@@ -233,6 +236,8 @@ def _without_providers(prices: Prices, agents: Sequence[str]) -> list[int]:
     for agent in agents:
         tails = _tails(agent)
         rows = next((whole[tail] for tail in tails if tail in whole), shortened[tails[0]])
+        makers = [row for row in rows if tails[0].startswith(prices.agents[row].split("/")[0])]
+        rows = makers or rows
         if len(rows) > 1:
             raise InputError(
                 f"{prices.sheet.name}: {quoted(agent)} could be any of "

@@ -12,7 +12,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.storage.paths import accessing, as_path
 from jaxdeleg.storage.streams import format_of, stem_of
-from jaxdeleg.tables.ingest.columns import find_roles, known_names
+from jaxdeleg.tables.ingest.columns import find_roles, key, known_names
 from jaxdeleg.tables.ingest.evidence import checked
 from jaxdeleg.tables.ingest.layouts import answer_rows, item_rows
 from jaxdeleg.tables.ingest.options import Options
@@ -24,6 +24,7 @@ from jaxdeleg.tables.ingest.sheet import Sheet
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
+_PRICE_LIST_NAMES = {*map(key, ("name", "input_cost_per_token", "output_cost_per_token"))}
 _ANSWERS, _ITEMS, _AGENTS = "answers", "items", "agents"
 
 
@@ -157,7 +158,7 @@ def read_agents(source: Source | Sequence[str] | dict[str, float], options: Opti
         with accessing(path := as_path(source, "agents")):
             if not path.exists():
                 raise InputError(f"{path}: no such file")
-        tables = read_tables(path, {*known_names(options.columns), "name"})
+        tables = read_tables(path, known_names(options.columns) | _PRICE_LIST_NAMES)
         titled = [
             sheet for title, sheet in tables.items() if title.casefold() in (_AGENTS, "prices")
         ]

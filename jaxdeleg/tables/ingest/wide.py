@@ -17,9 +17,11 @@ from jaxdeleg.tables.matching import MAX_CLASSES
 
 _REPLY = "reply"
 _ENDING = re.compile(
-    r"(.+?)[\s_.|:/-]+(?:(?P<reply>(?:model_|raw_)?(?:response|reply|output|completion))"
-    r"|answer|prediction|pred|score|(?:is_)?correct|(?:total_)?cost(?:_usd)?|confidence|conf|prob"
-    r"|latency(?:_ms|_s)?|(?:input|output|prompt|completion|cached)_tokens)(?:\s*\(.{1,9}\))?",
+    r"(.+?)(?:[\s_.|:/-]+|(?-i:(?<=[a-z\d])(?=[A-Z])))"
+    r"(?:(?P<reply>(?:model[ _]?|raw[ _]?)?(?:response|reply|output|completion))"
+    r"|answer|prediction|pred|score|(?:is[ _]?)?correct|(?:total[ _]?)?cost(?:[ _]?usd)?"
+    r"|confidence|conf|prob|latency(?:[ _]ms|[ _]s)?|(?:input|output|prompt|completion|cached)[ _]?tokens)"
+    r"(?:\s*\(.{1,9}\))?",
     re.IGNORECASE,
 )
 # Words that name a remark on the item, alone or at the end, as in `created_at`.
@@ -49,13 +51,14 @@ def agent_columns(sheet: Sheet, names: Sequence[str], roles: Roles, cells: str) 
     """
     labels = _texts(sheet.cells[roles["label"][0]]) if "label" in roles else None
     agents: dict[str, Roles] = {}
-    plain = []
-    for name in (name for name in names if key(name) not in _STANDARD):
-        if not (ending := _ENDING.fullmatch(name)):
-            plain.append(name)
-        elif not _only_describes(name):
-            role = _REPLY if ending["reply"] else _role(name[len(ending[1]) :])
-            _assign(agents, ending[1], role, name, sheet)
+    endings = {name: _ENDING.fullmatch(name) for name in names if key(name) not in _STANDARD}
+    plain = [name for name, ending in endings.items() if not ending]
+    spellings = {key(name): name for name in plain}  # `GPT 4 Cost` belongs to `gpt-4`.
+    for name, ending in endings.items():
+        if ending and not _only_describes(name):
+            role = _REPLY if ending["reply"] else _role(name[ending.end(1) :])
+            agent = ending[1] if ending[1] in endings else spellings.get(key(ending[1]), ending[1])
+            _assign(agents, agent, role, name, sheet)
     plain = [name for name in plain if name in agents or not _is_remark(name, sheet, labels, cells)]
     if cells == "scores":
         numeric = [name for name in plain if not share_matching(sheet.cells[name], _NUMBER) < 0.5]

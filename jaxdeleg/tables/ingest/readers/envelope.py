@@ -10,6 +10,7 @@ from jaxdeleg.messages import listed
 from jaxdeleg.tables.ingest.columns import RECORD_KEY, find_roles, key, known_names
 
 _DEPTH = 3  # How many objects deep the records may be.
+_MANY = 20  # An object of more records is a table, whatever they hold in turn.
 _PROBES = 100  # How many records show which fields they have.
 _STANDARD = known_names({})
 
@@ -69,6 +70,8 @@ def _candidates(
     members = value if isinstance(value, list) else value.values()
     if 2 * sum(isinstance(member, dict) for member in members) > len(members):
         yield _Candidate(steps, value, outer)
+        if len(members) > _MANY:
+            return
     if isinstance(value, dict) and len(steps) < _DEPTH:
         inner = {name: part for name, part in value.items() if isinstance(part, list | dict)}
         if inner:
