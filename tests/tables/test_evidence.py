@@ -27,6 +27,18 @@ def test_confidences_are_not_taken_for_scores(refusal, accuracies, rounded):
     assert accuracies(load(rows, columns={"score": "score"}))["bad"] > 0.9
 
 
+def test_confidences_that_all_round_to_one_show_on_the_few_wrong_answers(refusal):
+    rows = ROWS[:35].assign(answer=ROWS.answer.str.upper(), score=0.99999)
+    assert "--columns confidence=NAME" in refusal(rows)
+
+
+def test_words_are_no_answers_to_sums():
+    rows = pd.DataFrame(
+        {"id": range(40), "label": range(40), "a": range(40), "b": 99, "set": "dev"}
+    )
+    assert load(rows).agents == ("a", "b")
+
+
 def test_scores_are_checked_against_a_table_of_items_and_across_files(write, refusal):
     for model, rows in ROWS.assign(score=SURE).groupby("model"):
         write(rows[["id", "answer", "score"]].to_csv(index=False), f"runs/{model}.csv")
@@ -107,6 +119,8 @@ WIDE["large"] = WIDE.label
         ("large_reasoning", "Surely it is B."),
         ("large_response", "Surely it is B."),
         ("oracle_model_to_route_to", "small"),
+        ("A", "A cat"),
+        ("n_hops", ["A", 1, 2] * 4),
         ("region", ["north", "south"] * 6),
         ("weight", np.linspace(0, 2, 12)),
     ],

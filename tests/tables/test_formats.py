@@ -190,3 +190,9 @@ def test_a_row_may_end_early_only_before_idle_columns(write, refusal):
     message = refusal(write(rows.replace("checked", "label")))
     assert "row 2: 3 cells where the header has 4; there is none for 'label'" in message
     assert "row 4: 2 cells" in refusal(write("item,a,b\n1,x,x\n2,x,y\n3,y\n"))
+
+
+@pytest.mark.parametrize("rows", ['1,7,"Hi\n2,8,so\n3,9,5" tall', '1\t7\t"Hi\n2\t8\tso\n3\t9\t5"'])
+def test_a_stray_quotation_mark_shows_among_rows_that_share_no_value(write, refusal, rows):
+    header = "id,gpt,text\n".replace(",", rows[1])
+    assert "row 2: a quotation mark" in refusal(write(header + rows + "\n"))

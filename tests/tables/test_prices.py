@@ -148,7 +148,7 @@ def test_litellms_price_file(write, refusal):
         {"item": 1, "agent": ["openai:chat:one", "azure/one", "two"], "answer": "x"}
     )
     rows = rows.assign(input_tokens=1000, cached_tokens=500, output_tokens=1)
-    assert load(rows, agents=path).cost.ravel() == pytest.approx([0.55, 2, 3])
+    assert load(rows, agents=path).cost.ravel() == pytest.approx([3, 0.55, 2])
     assert "any of 'host/three', 'other/three'" in refusal(
         rows[:1].assign(agent="three"), agents=path
     )
@@ -163,3 +163,11 @@ def test_only_an_agent_that_pays_by_the_call_alone_has_a_price_of_a_call(write):
     path = write("agent,cost,input_price,output_price\nb,2,,\nA,1,1,1\nc,,,")
     prices = call_prices(read_agents(path, Options()), ["a", "b", "c", "d"])
     assert list(prices.items()) == [("b", 2), ("a", None), ("c", None)]
+
+
+def test_prices_that_were_not_used_or_were_assumed_get_a_note(write):
+    rows = pd.DataFrame({"item": [1], "agent": "host/a", "answer": "x"})
+    prices = write("agent,cost,batch_price,image_price\na,2,1,\nb,3,1,1", "p.csv")
+    notes = " ".join(load(rows, agents=prices).notes)
+    assert "were not used: 'batch_price'." in notes
+    assert "'host/a' has the price of 'a'" in notes and "1 agent without answers" in notes

@@ -18,15 +18,17 @@ from jaxdeleg.tables.codes import BLANK, as_text, is_blank
 from jaxdeleg.tables.ingest.columns import Roles, key, words
 from jaxdeleg.tables.ingest.options import Options
 from jaxdeleg.tables.ingest.sheet import Sheet, stack
+from jaxdeleg.tables.matching import normal_forms
 
 RIVAL = "rival item "
 """Starts the name of a column that would be the item if the ids turned out to number the rows."""
 LABEL_WORDS = {"label", "gold", "target", "truth", "true", "ground", "gt", "correct", "expected"}
-VERDICT = r"(?i)^\s*(true|false|yes|no|correct|incorrect|[01](\.0)?)\s*$"
+VERDICT = r"(?i)^\s*(true|false|yes|no|correct|incorrect|[01](\.0)?)\.?\s*$"
 
 _LABEL_FORMS = {"text", "name", "str", "string", "letter", "idx", "index", "id", "answer", "class"}
-_TRUE = r"(?i)^\s*(true|yes|correct|1(\.0)?)\s*$"
+_TRUE = r"(?i)^\s*(true|yes|correct|1(\.0)?)\.?\s*$"
 _PROBES = 10_000  # How many rows are looked at.
+_SHORT = 50  # A longer text is a reply or a solution, and is compared as it stands.
 _CLOSE = 0.001  # Scores that differ by less are the same.
 
 
@@ -159,12 +161,14 @@ def _check_scores(rows: Sheet, items: Sequence[Sheet]) -> None:
     if not (some.score <= 1 + _CLOSE).all():
         return  # Scores on another scale, which the user must state.
 
+    some = some.assign(answer=_normal(some.answer), label=_normal(some.label))
     right = some.answer == some.label
     clear = (some.label != "") & (right | some.answer.isin(some.label))
     alike = some.groupby(["item", "answer"]).score.agg(["size", "min", "max"]).query("size > 1")
     is_graded = some.score.between(_CLOSE, 1 - _CLOSE).mean() > 0.5
     advice = "if they are confidences, use --columns confidence=NAME, and otherwise score=NAME"
-    if _often((abs(some.score - right) > _CLOSE)[clear], 0.25):
+    rewarded = some.score[clear & ~right] > 0.5
+    if _often((abs(some.score - right) > _CLOSE)[clear], 0.25) or _often(rewarded, 0.75):
         raise InputError(f"{rows.name}: the scores do not follow from answers and labels; {advice}")
     if is_graded and not clear.any() and _often(alike["max"] - alike["min"] > _CLOSE, 0.5):
         raise InputError(f"{rows.name}: equal answers to an item have different scores; {advice}")
@@ -188,6 +192,12 @@ def _check_split_votes(rows: Sheet) -> None:
 
 def _plain(cells: pa.ChunkedArray) -> pd.Series:
     return pc.utf8_trim_whitespace(as_text(probe(cells))).fill_null("").to_pandas()
+
+
+def _normal(texts: pd.Series) -> pd.Series:
+    short = texts[texts.str.len() <= _SHORT].unique()
+    forms = normal_forms(pa.array(short, pa.large_string())).to_pylist()
+    return texts.map(dict(zip(short, forms, strict=True))).fillna(texts)
 
 
 def _often(happens: pd.Series, share: float) -> bool:

@@ -151,9 +151,9 @@ def stack(sheets: Sequence[Sheet], name: str) -> Sheet:
 
 def _whole_ids(ids: Coded) -> Coded:
     """Reads `7.0` as `7`: tools write whole numbers so once a column has had a blank."""
-    if not pc.any(pc.ends_with(ids.texts, ".0")).as_py():
+    if not pc.any(pc.match_substring(ids.texts, ".0")).as_py():
         return ids
-    whole = encode(pc.replace_substring_regex(ids.texts, r"(^|/)(-?\d+)\.0$", r"\1\2"))
+    whole = encode(pc.replace_substring_regex(ids.texts, r"(^|/)(-?\d+)\.0+$", r"\1\2"))
     return Coded(ids.recode(whole.codes), whole.texts)
 
 

@@ -20,17 +20,20 @@ _ENDING = re.compile(
     r"(.+?)(?:[\s_.|:/-]+|(?-i:(?<=[a-z\d])(?=[A-Z])))"
     r"(?:(?P<reply>(?:model[ _]?|raw[ _]?)?(?:response|reply|output|completion))"
     r"|answer|prediction|pred|score|(?:is[ _]?)?correct|(?:total[ _]?)?cost(?:[ _]?usd)?"
-    r"|confidence|conf|prob|latency(?:[ _]ms|[ _]s)?|(?:input|output|prompt|completion|cached)[ _]?tokens)"
+    r"|confidence|conf|prob|latency(?:[ _]m?s)?"
+    r"|(?:input|output|prompt|completion|cached)[ _]?tokens)"
     r"(?:\s*\(.{1,9}\))?",
     re.IGNORECASE,
 )
 # Words that name a remark on the item, alone or at the end, as in `created_at`.
-_REMARK_WORDS = """choices comment comments context count date difficulty domain error explanation
+_REMARK_WORDS = """author chars fold review seed sentence steps words year
+    choices comment comments context count date difficulty domain error explanation
     id idx index lang language len length level metadata name note notes options passage path
     rationale remark remarks solution source split status tags text time timestamp title tokens
     type url version"""
 _REMARKS = {*_REMARK_WORDS.split()}
 _ENDINGS = _REMARKS | {"at", "meta", "raw", "reasoning"}
+_STARTS = {"has", "is", "n", "num"}
 _FILLERS = {"answer", "best", "class", "model", "oracle", "route", "to", "question", "prompt"}
 _OPTION = re.compile(r"(option|choice|ending)[\s_.]?([a-j]|\d\d?)", re.IGNORECASE)
 _STANDARD = known_names({})
@@ -101,7 +104,8 @@ def _is_remark(name: str, sheet: Sheet, labels: pa.Array | None, cells: str) -> 
     if _only_describes(name) or _OPTION.fullmatch(name):
         return True
     *start, last = re.split(r"[\s_.|]", name.casefold())
-    if not start or last not in _ENDINGS:
+    is_option = labels is not None and len(name) == 1 and pc.index(labels, name).as_py() >= 0
+    if not is_option and not (start and (last in _ENDINGS or start[0] in _STARTS)):
         return False
     if cells == "scores":
         return not share_matching(sheet.cells[name], _SHARE) > 0.5
@@ -117,10 +121,12 @@ def _answering(sheet: Sheet, names: list[str], labels: pa.Array | None) -> list[
     }
     if naming and is_closed and len(sheet) >= _LEAST_ITEMS:
         return [name for name in names if name in naming or not len(_texts(sheet.cells[name]))]
+    is_numeric = bool(naming) and share_matching(pa.chunked_array([labels]), _NUMBER) > 0.5
+    no_answer = _NO_ANSWER + r"|^\D*$" * (is_numeric and len(sheet) >= _LEAST_ITEMS)
     return [
         name
         for name in names
-        if name in naming or not share_matching(sheet.cells[name], _NO_ANSWER) > 0.5
+        if name in naming or not share_matching(sheet.cells[name], no_answer) > 0.5
     ] or (names if labels is not None else [])
 
 

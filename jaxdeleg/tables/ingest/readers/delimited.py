@@ -158,9 +158,10 @@ def _parse(
             raise InputError(f"{path}: {cause}") from error
         if not odd:
             raise
+        stray = ", and one that starts with such a mark must end in one" * ("\n" in odd[-1].text)
         raise InputError(
             f"{place(odd[-1].number - 1)}: {counted(odd[-1].actual_columns, 'cell')} where the "
-            f"header has {width}; a cell that holds {separator!r} needs quotation marks"
+            f"header has {width}; a cell that holds {separator!r} needs quotation marks{stray}"
         ) from error
     if not odd:
         return cells, {}
@@ -213,16 +214,34 @@ def _check_quotes(
 
     last_column = cells.num_columns - 1
     for position, column in enumerate(cells.columns):
+        if not any(
+            ord("\n") in np.frombuffer(part.buffers()[2], np.uint8) for part in column.chunks
+        ):
+            continue
         # The rest of one row, then whole rows, and then the start of another.
         rows = (
             rf"^{line(last_column - position)}\n(?:\r?\n|{line(last_column)}\n)*{line(position)}$"
         )
         suspects = np.flatnonzero(pc.match_substring_regex(column, rows))[:_SUSPECTS]
-        if len(suspects) and (swallows := _hold_rows(cells, position, suspects, separator)).any():
+        if not len(suspects):
+            continue
+        swallows = _hold_rows(cells, position, suspects, separator)
+        swallows |= _close_early(column.take(suspects).to_pylist(), data)
+        if swallows.any():
             raise InputError(
                 f"{place(suspects[swallows.argmax()])}: a quotation mark opens a cell that takes "
                 'in the next rows; write that cell in quotation marks, with its own doubled ("")'
             )
+
+
+def _close_early(texts: list[str], data: bytes) -> np.ndarray:
+    """Marks the first of some cells, in the file's order, that is not quoted from end to end."""
+    marks, start = np.zeros(len(texts), bool), 0
+    for position, text in enumerate(texts):
+        if (start := data.find(b'"%b"' % text.replace('"', '""').encode(), start) + 1) == 0:
+            marks[position] = True
+            break
+    return marks
 
 
 def _hold_rows(cells: pa.Table, position: int, rows: np.ndarray, separator: str) -> np.ndarray:
@@ -239,4 +258,6 @@ def _hold_rows(cells: pa.Table, position: int, rows: np.ndarray, separator: str)
         found = np.asarray(pc.is_in(texts, seen)) & ~is_blank(texts)
         familiar += found
         names |= found & ~np.asarray(pc.utf8_is_digit(texts))
+    if separator == "\t":  # No text has tabs between its words on every line.
+        return np.array([sum(map(bool, row)) == cells.num_columns - 1 for row in pieces]) | names
     return names & (2 * familiar >= cells.num_columns - 1)

@@ -1,6 +1,7 @@
 """What text files, workbooks and data frames share: a header, and rows that hold nothing."""
 
 import json
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 
@@ -17,6 +18,7 @@ from jaxdeleg.tables.ingest.sheet import Sheet
 
 HEADER_ROWS = 50
 """How far down a header may be."""
+_FLOATS = (float, np.floating)
 
 
 def find_header(rows: Sequence[Sequence[object]], known: Collection[str]) -> tuple[int, tuple]:
@@ -26,7 +28,7 @@ def find_header(rows: Sequence[Sequence[object]], known: Collection[str]) -> tup
     such as "Model:, all" above it is narrower, or has fewer names than the row that follows.
     """
     filled = [sum(bool(str(cell).strip()) for cell in row) for row in rows]
-    names = [len({key(cell) for cell in row if len(str(cell)) < 100} & {*known}) for row in rows]
+    names = [len({key(cell) for cell in {*row} if len(str(cell)) < 100} & {*known}) for row in rows]
     widest = max(filled, default=0)
     merits = [
         (min(count, 2), width if count == 1 else count and 2 * width > widest, width > 1, width > 0)
@@ -40,15 +42,16 @@ def find_header(rows: Sequence[Sequence[object]], known: Collection[str]) -> tup
 
 def column_of(values: Iterable[object]) -> pa.Array:
     """Returns Python values of any mix of types as text. None and NaN are missing."""
-    return pa.array([text_of(value) for value in values], pa.large_string())
+    texts = [
+        value if type(value) is str and value.isascii() else text_of(value) for value in values
+    ]
+    return pa.array(texts, pa.large_string())
 
 
 def text_of(value: object) -> str | None:
     """Returns a cell as text: a whole number without a point, a list or a mapping as JSON."""
-    if isinstance(value, str):
-        return value if value.isascii() else storable(value)
-    if isinstance(value, float | np.floating):
-        return None if np.isnan(value) else str(int(value) if value.is_integer() else value)
+    if isinstance(value, _FLOATS):
+        return None if math.isnan(value) else str(int(value) if value.is_integer() else value)
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, list | dict):

@@ -5,6 +5,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Collection
 from io import BytesIO
+from operator import itemgetter
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
@@ -75,9 +76,11 @@ def _check_size(archive: zipfile.ZipFile, path: Path) -> None:
 
 def _check_area(part: bytes, path: Path) -> None:
     places = _PLACE.findall(part)
-    columns, rows = {column.upper() for column, _ in places}, {row for _, row in places}
+    columns, rows = {*map(itemgetter(0), places)}, {*map(itemgetter(1), places)}
     last_column = max(columns, key=lambda column: (len(column), column), default=b"")
-    width = sum((letter - 64) * 26**power for power, letter in enumerate(last_column[:-9:-1]))
+    width = sum(
+        (letter - 64) * 26**power for power, letter in enumerate(last_column.upper()[:-9:-1])
+    )
     height = max(map(int, rows), default=0)
     check_shape(height, width, path, SPARSE_VALUES)
     used = len(places) if height * width > _LARGE_AREA else len(rows) * len(columns)
