@@ -110,7 +110,17 @@ def inspect_ai(*, archive):
     return {"log.eval": zipped({"header.json": as_json(header)} | members)}
 
 
+def nested_exports():
+    body = {"model": "a", "choices": [{"message": {"content": "B"}}], "usage": {"prompt_tokens": 9}}
+    batch = [{"custom_id": n, "response": {"body": body}} for n in (1, 2)]
+    votes = [{"completed_by": n, "result": [{"value": {"choices": ["B"]}}]} for n in (1, 2)]
+    tasks = [{"id": n, "data": {"text": f"Why {n}?"}, "annotations": votes} for n in (1, 2)]
+    return {"batch.jsonl": as_json(*batch), "tasks.json": as_json({"tasks": tasks})}
+
+
 TABLES = {
+    "nested exports": nested_exports(),
+    "ragged": {"answers.csv": b'item, agent, answer, ok\n1, "a", "B,\nC"\n2, a, B, x\n3, a, B\n'},
     "long": {"answers.csv": LONG},
     "wide": {"answers.csv.gz": gzip.compress(WIDE, mtime=0)},
     "workbook": {"book.xlsx": workbook()},

@@ -168,6 +168,15 @@ def test_opencompass(write, accuracies, tmp_path):
     assert accuracies(load(copies)) == {"a": 1, "b": 0}
 
 
+def test_opencompass_details_in_a_list(write, accuracies):
+    details = [
+        {"example_abbr": f"quiz_{n}", "pred": ["x"], "answer": [gold], "correct": [gold == "x"]}
+        for n, gold in enumerate("xy")
+    ]
+    path = write(json.dumps({"accuracy": 50, "details": details}), "results/m/quiz.json")
+    assert accuracies(load(path)) == {"m": 0.5}
+
+
 def test_llmrouterbench(write, accuracies, tmp_path):
     for model, dataset, score in [("a", "d", 1), ("a", "e", 0), ("b", "d", 1), ("b", "e", 1)]:
         record = {"index": 1, "origin_query": dataset, "prediction": "x", "score": score, "cost": 2}

@@ -197,7 +197,8 @@ def _plain(cells: pa.ChunkedArray) -> pd.Series:
 def _normal(texts: pd.Series) -> pd.Series:
     short = texts[texts.str.len() <= _SHORT].unique()
     forms = normal_forms(pa.array(short, pa.large_string())).to_pylist()
-    return texts.map(dict(zip(short, forms, strict=True))).fillna(texts)
+    form_of = dict(zip(short, forms, strict=True))
+    return texts.map(lambda text: form_of.get(text, text))
 
 
 def _often(happens: pd.Series, share: float) -> bool:

@@ -30,10 +30,19 @@ class Export(NamedTuple):
     within: tuple[str, ...] = ()
 
 
-_COMPASS_PREDICTIONS = "answer=prediction label=gold|reference text=origin_prompt"
-_COMPASS_RESULTS = "answer=predictions label=references score=correct.0|correct text=prompt"
-_BY_FILE = f"item={RECORD_KEY} agent=file_name"
-_BY_FOLDER = f"item=file_name+{RECORD_KEY} agent=folder_name group=file_name"
+_OPENCOMPASS = (  # Its predictions, and two forms of its results: signs, item, other columns.
+    ("origin_prompt", RECORD_KEY, "answer=prediction label=gold|reference text=origin_prompt"),
+    (
+        "origin_prediction",
+        RECORD_KEY,
+        "answer=predictions label=references score=correct.0|correct text=prompt",
+    ),
+    ("pred", "example_abbr", "answer=pred.0 label=answer.0 score=correct.0|is_correct.0"),
+)
+_OPENCOMPASS_FILES = (  # In its own folders, and copied out of them.
+    ("item=file_name+{} agent=folder_name group=file_name", ("predictions", "results")),
+    ("item={} agent=file_name", ()),
+)
 
 EXPORTS = (
     Export(
@@ -56,12 +65,9 @@ EXPORTS = (
         "|response.body.usage.input_tokens_details.cached_tokens",
     ),
     *(
-        Export("OpenCompass", f"{RECORD_KEY} {sign}", f"{ids} {columns}", within)
-        for ids, within in ((_BY_FOLDER, ("predictions", "results")), (_BY_FILE, ()))
-        for sign, columns in (
-            ("origin_prompt", _COMPASS_PREDICTIONS),
-            ("origin_prediction", _COMPASS_RESULTS),
-        )
+        Export("OpenCompass", f"{item} {sign}", f"{ids.format(item)} {columns}", within)
+        for ids, within in _OPENCOMPASS_FILES
+        for sign, item, columns in _OPENCOMPASS
     ),
     Export(
         "LLMRouterBench",
