@@ -30,7 +30,7 @@ class CascadePolicy(StopLoop, struct.PyTreeNode):
     without a confident reply, it takes the reply that is likeliest to be right.
 
     Attributes:
-        order: Every agent. Those past the last stage only stand in for absent ones.
+        order: Every agent. Those past the last stage only stand in for absent ones, the best first.
         threshold: By place in the order.
         accuracy: By place in the order, on the training items that end there.
         judge: Gives each reply's chance off the fitted path. Without one, that is the place's
@@ -54,11 +54,15 @@ class CascadePolicy(StopLoop, struct.PyTreeNode):
         replied, passes = asked & (confidence >= 0), confidence >= self.threshold
         if self.judge is None:
             chance = jnp.where(passes, self.accuracy, jnp.minimum(self.accuracy, confidence))
+            merit = chance
         else:
             chance = self.judge(view).probability[self.order]
+            # The judge takes each reply alone, and so overrates a weak agent on an item found hard.
+            # To overrule a stronger agent, it must lead by as much as it usually trails.
+            merit = chance + jax.nn.sigmoid(self.judge.log_odds)[self.order]
         last = jnp.argmax(asked * jnp.arange(1, len(asked) + 1))
         as_fitted = (asked.sum() == last + 1) & replied[last] & passes[last]
-        place = jnp.where(as_fitted, last, jnp.where(replied, chance, -1).argmax())
+        place = jnp.where(as_fitted, last, jnp.where(replied, merit, -1).argmax())
         chance = jnp.where(as_fitted, self.accuracy, chance)[place] * replied[place]
         agent = self.order[place]
         return Verdict(view.answer[agent, 0], chance, jnp.where(replied[place], agent, ANY_AGENT))
@@ -98,7 +102,7 @@ class Cascade(OnShortlist, StagedLearner):
         agent = jnp.arange(items.num_agents)
         stage = jnp.select([agent == first, agent == second, agent == third], [0, 1, 2], STAGES)
         level = jnp.select([agent == first, agent == second], [low, high], 0)
-        order = jnp.argsort(stage)
+        order = jnp.lexsort((-items.accuracy(), stage))
         passes = stops[agent, level][order]
         ends = passes & (jnp.cumsum(passes, 0) == 1)
         accuracy = ((ends * score[order]).sum(1) + items.mean(score[order].T)) / (ends.sum(1) + 1)

@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -46,6 +45,9 @@ class Savings(Protocol):
 def save_policy(choice: Choice | Savings, folder: str | PathLike[str]) -> Path:
     """Saves `result.savings()`'s recommendation, or any `result.choice(...)`, in a new folder.
 
+    Returns:
+        The folder, for `load_policy`.
+
     Raises:
         InputError: If the folder holds anything, or the policy is of a type that cannot be saved.
     """
@@ -82,18 +84,22 @@ def save_policy(choice: Choice | Savings, folder: str | PathLike[str]) -> Path:
 def load_policy(
     folder: str | PathLike[str],
     *,
-    agents: Iterable[str] | Mapping[str, float] | None = None,
+    agents: Any = None,
     classes: Iterable[str] | None = None,
 ) -> LivePolicy:
     """Loads and compiles a saved policy. Nothing in the files is run or imported.
 
     Args:
         folder: From `save_policy`, or `DIR/policy` from `jaxdeleg run`.
-        agents: The names that the caller expects, or those with today's prices per call.
+        agents: The agents that the caller expects, in any form that `load` takes: a table, names,
+            or prices by name. Prices per call are compared with the saved ones.
         classes: The classes that the caller expects. Order matters in neither.
 
+    Returns:
+        The policy, ready to `decide`.
+
     Raises:
-        InputError: If the files are missing, changed or of another version, or the policy was
+        InputError: If the files are missing, changed or of a later release, or the policy was
             fitted for other agents, classes or prices (by more than 1%).
     """
     check_not_forked()
@@ -125,16 +131,12 @@ def load_policy(
             f"{folder}: jaxdeleg {jaxdeleg.__version__} cannot use this policy, saved by "
             f"{quoted(description.get('jaxdeleg'))}: {quoted(error, 120)}"
         ) from error
-    _expect(folder, "agents", agents, policy.agents)
-    _expect(folder, "classes", classes, policy.classes)
-    for name, price in agents.items() if isinstance(agents, Mapping) else ():
-        if not isinstance(price, Real):
-            raise InputError(f"the price of {quoted(name)} must be a number, not {quoted(price)}")
-        if not math.isclose(price, policy.prices[name], rel_tol=PRICE_TOLERANCE):
-            raise InputError(
-                f"{folder}: the policy was fitted with {quoted(name)} at a price of "
-                f"{policy.prices[name]:g}, not {price:g}; fit it again"
-            )
+    if agents is not None:
+        _expect_agents(folder, agents, policy.prices)
+    if classes is not None:
+        if isinstance(classes, str) or not isinstance(classes, Iterable):
+            raise InputError(f"classes must be a list of names, not {quoted(classes)}")
+        _expect(folder, "classes", classes, policy.classes)
     return policy
 
 
@@ -162,10 +164,29 @@ def _read(folder: Path) -> tuple[dict[str, Any], bytes]:
     return description, weights
 
 
-def _expect(folder: Path, noun: str, expected: Iterable[str] | None, saved: Iterable[str]) -> None:
-    if not isinstance(expected, Iterable | None):
-        raise InputError(f"{noun} must be a list of names, not {quoted(expected)}")
-    if expected is not None and (odd := set(map(str, expected)) ^ set(saved)):
+def _expect_agents(folder: Path, agents: Any, saved: Mapping[str, float]) -> None:
+    # The readers import pandas, which a policy needs for nothing else.
+    from jaxdeleg.tables.ingest.options import Options
+    from jaxdeleg.tables.ingest.prices import call_prices
+    from jaxdeleg.tables.ingest.sources import read_agents
+
+    listing = read_agents(agents, Options())
+    try:
+        prices = call_prices(listing, list(saved))
+    except InputError:
+        _expect(folder, "agents", listing.agents, saved)
+        raise
+    _expect(folder, "agents", prices, saved)
+    for name, price in prices.items():
+        if price is not None and not math.isclose(price, saved[name], rel_tol=PRICE_TOLERANCE):
+            raise InputError(
+                f"{folder}: the policy was fitted with {quoted(name)} at a price of "
+                f"{saved[name]:g}, not {price:g}; fit it again"
+            )
+
+
+def _expect(folder: Path, noun: str, expected: Iterable[str], saved: Iterable[str]) -> None:
+    if odd := set(map(str, expected)) ^ set(saved):
         raise InputError(
             f"{folder}: the policy was fitted for the {noun} {listed(saved) or '(none)'}; "
             f"those given differ in {listed(sorted(odd))}"

@@ -1,6 +1,8 @@
 import asyncio
-import threading
+import enum
+import io
 from dataclasses import replace
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -41,6 +43,27 @@ def test_answers_match_as_in_the_table(policy, reply, answer):
 def test_an_empty_or_unknown_answer_is_paid_for_and_casts_no_vote(policy, reply):
     decision = policy.decide(lambda _: (reply, 1))
     assert (decision.answer, decision.probability, decision.spend) == (None, 0, 14)
+    assert [call.agent for call in decision.unreadable] == ["small", "medium", "large"]
+
+
+@pytest.mark.parametrize("reply", ["(B)", "**B**", "Let me think.\nThe answer is B."])
+def test_the_answer_is_found_in_prose_and_the_whole_reply_comes_with_it(policy, reply):
+    decision = policy.decide({"small": ("b", 0.1), "medium": (reply, 1)}.get)
+    assert (decision.answer, decision.reply, decision.unreadable) == ("B", reply, ())
+
+
+@pytest.mark.parametrize("reply", [Decimal("4"), np.array(4.0), enum.Enum("Pick", {"A": 4}).A])
+def test_a_wrapped_number_is_a_reply(policy, reply):
+    assert policy.decide(lambda _: (reply, 1)).answer == "4"
+
+
+@pytest.mark.parametrize(
+    "reply", [iter("B"), io.StringIO("B"), {"text": "B"}, ["B"], b"B", object()]
+)
+def test_any_other_object_is_an_error(live, table, reply):
+    for kind in table, free_form(table):
+        with pytest.raises(InputError, match=f"'small' is of type {type(reply).__name__};"):
+            live(kind).decide(lambda _: reply)
 
 
 def test_a_verbatim_table_stays_verbatim(live, table):
@@ -63,6 +86,12 @@ def test_a_policy_fitted_on_scores_hands_the_reply_on_unread(live, table):
     assert live(scores_only(table)).decide(replies.get).answer is essay
 
 
+def test_a_policy_fitted_on_scores_never_hands_on_a_blank_reply(live, table):
+    decision = live(scores_only(table)).decide({"small": (" ", 1), "medium": ("Yes", 1)}.get)
+    assert (decision.answer, decision.reply, decision.spend) == ("Yes", "Yes", 4)
+    assert [call.agent for call in decision.unreadable] == ["small"]
+
+
 def test_a_reply_without_confidence_gets_the_agents_usual_one(policy):
     assert policy.decide(lambda _: "B").asked == ("small", "medium")  # 0.5, then 0.95.
 
@@ -77,18 +106,6 @@ def test_a_failing_agent_is_masked_unbilled_and_logged(policy, caplog):
 def test_with_every_agent_down_or_unavailable_there_is_no_answer(policy):
     for decision in policy.decide(lambda _: 1 / 0), policy.decide(lambda _: "B", available=[]):
         assert (decision.answer, decision.probability, decision.asked) == (None, 0, ())
-
-
-def test_a_late_agent_is_masked(policy):
-    release = threading.Event()
-
-    def ask(agent):
-        return release.wait() if agent == "small" else ("B", 1)
-
-    decision = policy.decide(ask, timeout=0.5)
-    release.set()
-    assert decision.asked == ("medium",)
-    assert isinstance(decision.failed["small"], TimeoutError)
 
 
 def test_adecide_runs_a_steps_calls_together_and_replaces_a_late_agent(choose, table):
