@@ -15,7 +15,7 @@ random = np.random.default_rng(0)
 
 
 def call_model(model, topic):
-    wrong = [each for each in TOPICS if each != topic]
+    wrong = [other for other in TOPICS if other != topic]
     return topic if random.random() < MODELS[model][0] else wrong[random.integers(3)]
 
 

@@ -3,7 +3,7 @@
 `tests/test_stored.py` holds every later release to those decisions, so a folder is written once, by
 the release that brings its format, and never again:
 
-    python scripts/store_policies.py tests/stored/version_2/policies classes.dqn classes.mix
+    python scripts/store_policies.py tests/stored/version_2/policies classes.mix scores.cascade
 
 Without names, every kind of policy is saved, and every type of the format must occur in one. A
 sample that exists is left alone, so a new type's can be added to the newest folder.

@@ -4,7 +4,7 @@
     python openai_client.py out/policy "Which team should handle: ..." --base-url URL
 
 The policy's agents must be named as the server names its models, and the key is read from
-OPENAI_API_KEY. Prompt, parse and measure confidence exactly as you did to make the table.
+OPENAI_API_KEY. Prompt and measure confidence exactly as you did to make the table.
 """
 
 import argparse
