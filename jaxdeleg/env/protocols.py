@@ -86,7 +86,18 @@ class StagedLearner:
         """Returns a policy and figures about its fit, as `Learner.fit` does."""
         stage = self.shared_stage
         shared = None if stage is None else stage(train, validation, params, key)
-        return self.fit_shared(shared, train, validation, params, key)
+        prepared = self.prepare(shared, train, validation, params, key)
+        return self.fit_shared(prepared, train, validation, params, key)
+
+    def prepare(
+        self, shared: Any, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    ) -> Any:
+        """Does this learner's own work that no cost weight has a part in.
+
+        The fits get the result in place of `shared`. If this is overridden, a sweep compiles it
+        apart, and runs it once for a whole ladder of cost weights.
+        """
+        return shared
 
     def fit_shared(
         self, shared: Any, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray

@@ -54,7 +54,7 @@ def run_jobs(
     """
     hosts, done = ledger.hosts, _Finished(jobs, progress)
     done.start(ledger.saved([job.rows for job in jobs]))
-    capacity = Capacity.of(common, hosts.share(max(job.rows for job in jobs)))
+    capacity = Capacity.of(common, hosts.share(max(job.sized_for or job.rows for job in jobs)))
     common, shared = capacity.replicate(common), SharedResults()
 
     result_types: list[Any] = []
@@ -64,7 +64,7 @@ def run_jobs(
         for index, job in enumerate(jobs):
             if index >= JOBS_AHEAD:
                 wait(running[index - JOBS_AHEAD])
-            size = capacity.chunk_size(hosts.share(job.rows), job.max_on_cpu)
+            size = capacity.chunk_size(hosts.share(job.sized_for or job.rows), job.max_on_cpu)
             rehearsal = Rehearsal(capacity.devices)
             with job.guard():
                 result_types.append(job.work(rehearsal, common, np.zeros(size, int)))

@@ -32,6 +32,7 @@ class Job:
             from stage to stage, and calls the same stages in the same order every time.
         max_on_cpu: More rows than this at once outgrow a core's cache and gain nothing.
         guard: Surrounds the work, to explain what it raises.
+        sized_for: Chunks get the size that a job of so many rows would, to reuse its programs.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Job:
     work: Callable[[Call, Any, Int[np.ndarray, " row"]], Any]
     max_on_cpu: int
     guard: Callable[[], AbstractContextManager[None]] = nullcontext
+    sized_for: int | None = None
 
 
 @dataclass

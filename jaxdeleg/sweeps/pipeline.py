@@ -1,16 +1,17 @@
 """Chains the stages of a sweep into jobs for the runner, and turns their results into trials."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
-from jaxdeleg.env import Items, OnlinePolicy
-from jaxdeleg.env.protocols import OnlineLearner
+from jaxdeleg.env import Items, Metrics, OnlinePolicy
+from jaxdeleg.env.protocols import OnlineLearner, StagedLearner
 from jaxdeleg.policies import Shortlisted
 from jaxdeleg.runner.fingerprints import is_built_in
 from jaxdeleg.runner.jobs import Call, Job
@@ -51,30 +52,47 @@ class Tables(NamedTuple):
         return cls(recorded, recorded.replace(**jax.device_put(filled)))
 
 
+class Fits(NamedTuple):
+    """The rows of a chunk that is to be fitted.
+
+    Attributes:
+        known: Each row's seed and the positions of its items, without padding.
+        point: Its place among the variant's points.
+        name: Equal for chunks with the same `known`, which then share work.
+    """
+
+    known: stages.Seed
+    point: Int[np.ndarray, " row"]
+    cost_weights: Float[np.ndarray, "row weight"]
+    name: Hashable
+
+
 @dataclass(frozen=True, eq=False)
 class Pipeline:
     """The axes of a sweep. A job's rows are the points of one variant by the seeds.
 
     Attributes:
-        padded: The splits, filled up with the position of a padding item.
+        room: The length to which each part is padded. The training part has room for the test
+            items too, so that the verdict's fit on all items needs no program of its own.
+        filler: The position of a padding item.
     """
 
     cost_weights: np.ndarray
     seeds: np.ndarray
     splits: Split
-    padded: Split
+    room: Mapping[str, int]
+    filler: int
 
     @classmethod
     def of(
         cls, table: AnswerTable, cost_weights: Sequence[float], seeds: Sequence[int], splits: Split
     ) -> Self:
-        size = padded_size(sum(part.shape[1] for part in splits) + 1)
-        padded = (
-            pad(part, max(math.ceil(share * size), part.shape[1]), len(table.items), axis=1)
-            for share, part in zip(SHARES, splits, strict=True)
-        )
+        train, validation, test = (part.shape[1] for part in splits)
+        size = padded_size(train + validation + test + 1)
+        held_out = max(math.ceil(SHARES[1] * size), validation, test)
+        room = {"train": max(size - held_out, train + test), **dict.fromkeys(HELD_OUT, held_out)}
         weights = np.array(cost_weights, jax.dtypes.canonicalize_dtype(float))
-        return cls(weights, np.array(seeds, np.uint32), splits, Split(*padded))
+        return cls(weights, np.array(seeds, np.uint32), splits, room, len(table.items))
 
     def job(self, variant: Variant) -> Job:
         """Returns the job that fits and plays a variant at all its points and seeds."""
@@ -87,51 +105,79 @@ class Pipeline:
         for start in range(0, len(np.asarray(result.cost_scale)), len(self.seeds)):
             rows = slice(start, start + len(self.seeds))
             trial = jax.tree.map(lambda leaf, rows=rows: leaf[rows], result)
-            outcomes = self._unpadded({part: trial.outcomes(part) for part in HELD_OUT})
-            yield replace(trial, **outcomes, live=trial.live and self._unpadded(trial.live))
+            sizes = {part: self.splits.part(part).shape[1] for part in HELD_OUT}
+            outcomes = {part: trial.outcomes(part).first(sizes[part]) for part in sizes}
+            live = trial.live and {part: trial.live[part].first(sizes[part]) for part in sizes}
+            yield replace(trial, **outcomes, live=live)
 
-    def _work(self, variant: Variant, call: Call, tables: Tables, rows: np.ndarray) -> Trial:
-        point, seed = np.divmod(rows, len(self.seeds))
+    def fit(
+        self, variant: Variant, call: Call, items: Items, rows: Fits, *, keep: bool = False
+    ) -> tuple[stages.Fitted, Metrics]:
+        """Runs the stages that fit. With `keep`, other cost weights reuse what is prepared."""
         learner, reusable = variant.learner, _hashes_by_value(variant.learner)
-
-        # A user's own judge or network may count with `len`, so it gets no padding.
-        padded = stages.is_staged(learner) and is_built_in(learner)
-        parts = self.padded if padded else self.splits
-        sizes = (self._size("train"), self._size("validation")) if padded else None
-        known = stages.Known(tables.recorded, sizes)
-        own = stages.Seed(self.seeds[seed], parts.train[seed], parts.validation[seed])
+        own, sizes = rows.known, None
+        if is_padded(learner):
+            sizes = np.int32(own.train.shape[1]), np.int32(own.validation.shape[1])
+            parts = self._padded(own.train, "train"), self._padded(own.validation, "validation")
+            own = stages.Seed(own.value, *parts)
+        known, name = stages.Known(items, sizes), (sizes is None, items.schema, rows.name)
+        settings = {setting: values[rows.point] for setting, values in variant.traced.items()}
         shared = None
         if stages.is_staged(learner) and learner.shared_stage is not None:
             stage = Stage(stages.share, learner.shared_stage, reusable)
-            shared = call(stage, known, own, key=(padded, *seed) if reusable else None)
-
-        settings = {name: values[point] for name, values in variant.traced.items()}
+            shared = call(stage, known, own, key=name if reusable else None)
+        if stages.is_staged(learner) and type(learner).prepare is not StagedLearner.prepare:
+            stage, key = Stage(stages.prepare, learner, reusable), (variant.name, name)
+            shared = call(
+                stage, known, (own, settings, shared), key=key if keep and reusable else None
+            )
         fit = Stage(stages.fit, learner, reusable)
-        fitted, metrics = call(fit, (known, self.cost_weights), (own, settings, shared))
+        return call(fit, known, (own, settings, shared, rows.cost_weights))
 
+    def play(
+        self,
+        variant: Variant,
+        call: Call,
+        items: Items,
+        seeds: Int[np.ndarray, " row"],
+        positions: Int[np.ndarray, "row item"],
+        fitted: stages.Fitted,
+    ) -> tuple[Outcomes, Any]:
+        """Runs `stages.play` on at most as many items as a test part has room for."""
+        stage = Stage(stages.play, None, _hashes_by_value(variant.learner))
+        rows = seeds, self._padded(positions, "test"), fitted
+        return call(stage, (items, np.int32(positions.shape[1])), rows)
+
+    def _work(self, variant: Variant, call: Call, tables: Tables, rows: np.ndarray) -> Trial:
+        point, seed = np.divmod(rows, len(self.seeds))
+        items, learner, seeds = tables.recorded, variant.learner, self.seeds[seed]
+        known = stages.Seed(seeds, self.splits.train[seed], self.splits.validation[seed])
+        weights = np.tile(self.cost_weights, (len(rows), 1))
+        fitted, metrics = self.fit(variant, call, items, Fits(known, point, weights, (*seed,)))
         online = _learns_online(fitted.policy)
-        play = Stage(stages.play, None, reusable)
-        if online:
+
+        def played(part: str, items: Items = items) -> Outcomes:
+            positions = self.splits.part(part)[seed]
+            if not online:
+                return self.play(variant, call, items, seeds, positions, fitted)[0]
             terms = learner if isinstance(learner, OnlineLearner) else _DEFAULT_TERMS
-            play = Stage(stages.play_online, terms, reusable)
+            stage = Stage(stages.play_online, terms, _hashes_by_value(learner))
+            return call(stage, (items, None), (seeds, positions, fitted))
 
-        def played(items: Items, part: str) -> Outcomes:
-            positions = (self.splits if online else self.padded).part(part)[seed]
-            common = items, self.cost_weights, None if online else self._size(part)
-            return call(play, common, (own.value, positions, fitted))
-
-        validation, test = (played(tables.recorded, part) for part in HELD_OUT)
+        validation, test = map(played, HELD_OUT)
         live = None
         if tables.live is not None and not online:
-            live = {part: played(tables.live, part) for part in HELD_OUT}
+            live = {part: played(part, tables.live) for part in HELD_OUT}
         cost_scale = fitted.params.cost_scale
         return Trial(fitted.policy, metrics, validation, test, cost_scale, live, online)
 
-    def _size(self, part: str) -> Any:
-        return np.int32(self.splits.part(part).shape[1])
+    def _padded(self, positions: np.ndarray, part: str) -> np.ndarray:
+        return pad(positions, self.room[part], self.filler, axis=1)
 
-    def _unpadded(self, by_part: Mapping[str, Outcomes]) -> dict[str, Any]:
-        return {part: outcomes.first(self._size(part)) for part, outcomes in by_part.items()}
+
+def is_padded(learner: Any) -> bool:
+    """Returns whether a learner gets padding. A user's judge or network may count with `len`."""
+    return stages.is_staged(learner) and is_built_in(learner)
 
 
 _DEFAULT_TERMS = OnlineLearner()

@@ -16,6 +16,8 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.sweeps.settings import with_settings
 from jaxdeleg.sweeps.trial import Outcomes
 
+TRACED_ITEMS = 2000
+
 
 class Known(NamedTuple):
     """What the stages that fit have in common over all seeds.
@@ -42,6 +44,7 @@ class Fitted(NamedTuple):
 
     policy: Any
     params: EnvParams
+    weights: Float[Any, "*row weight"]
 
 
 def share(stage: SharedStage, known: Known, seed: Seed) -> Any:
@@ -49,13 +52,21 @@ def share(stage: SharedStage, known: Known, seed: Seed) -> Any:
     return stage(*_fit_arguments(known, seed))
 
 
+def prepare(
+    learner: StagedLearner, known: Known, row: tuple[Seed, Mapping[str, Array], Any]
+) -> Any:
+    """Does a learner's own work that serves all cost weights."""
+    seed, settings, shared = row
+    return with_settings(learner, settings).prepare(shared, *_fit_arguments(known, seed))
+
+
 def fit(
     learner: Learner,
-    common: tuple[Known, Float[Array, " weight"]],
-    row: tuple[Seed, Mapping[str, Array], Any],
+    known: Known,
+    row: tuple[Seed, Mapping[str, Array], Any, Float[Array, " weight"]],
 ) -> tuple[Fitted, Metrics]:
     """Fits a policy for each cost weight, given a grid's traced settings and the shared work."""
-    (known, cost_weights), (seed, settings, shared) = common, row
+    seed, settings, shared, cost_weights = row
     learner = with_settings(learner, settings)
     train, validation, params, key = _fit_arguments(known, seed)
     if is_staged(learner):
@@ -72,34 +83,38 @@ def fit(
     if any(map(_is_key, jax.tree.leaves((policy, metrics)))):
         raise InputError("a fitted policy cannot hold a random key; use the key that act is given")
     # Without weak types, policies of one kind have one type, and so share the program that plays.
-    fitted = jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), (policy, params))
-    return Fitted(*fitted), metrics
+    policy, params = jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), (policy, params))
+    return Fitted(policy, params, cost_weights), metrics
 
 
 def play(
     _: None,
-    common: tuple[Items, Float[Array, " weight"], Int[Array, ""]],
+    common: tuple[Items, Int[Array, ""]],
     row: tuple[Int[Array, ""], Int[Array, " item"], Fitted],
-) -> Outcomes:
-    """Plays each cost weight's policy on one part, whose positions are padded past its size."""
-    (table, cost_weights, size), (seed, positions, fitted) = common, row
+) -> tuple[Outcomes, Int[Array, "weight traced agent sample"]]:
+    """Plays each cost weight's policy on one part, whose positions are padded past its size.
+
+    Returns:
+        The outcomes and, for the first `TRACED_ITEMS` items, the step at which each cell was paid.
+    """
+    (table, size), (seed, positions, fitted) = common, row
     items, key = table.take(positions, size), _keys(seed)[1]
 
-    def at_weight(pair: tuple[Any, Array]) -> Outcomes:
+    def at_weight(pair: tuple[Any, Array]) -> tuple[Outcomes, Array]:
         policy, cost_weight = pair
-        params = fitted.params.replace(cost_weight=cost_weight)
-        return _outcomes(items, evaluate(policy, items, params, key))
+        episodes = evaluate(policy, items, fitted.params.replace(cost_weight=cost_weight), key)
+        return _outcomes(items, episodes), episodes.paid_at[:TRACED_ITEMS].astype(jnp.int16)
 
-    return jax.lax.map(at_weight, (fitted.policy, cost_weights))
+    return jax.lax.map(at_weight, (fitted.policy, fitted.weights))
 
 
 def play_online(
     terms: OnlineLearner,
-    common: tuple[Items, Float[Array, " weight"], None],
+    common: tuple[Items, None],
     row: tuple[Int[Array, ""], Int[Array, " item"], Fitted],
 ) -> Outcomes:
     """Streams one part, without padding, through each cost weight's online policy."""
-    (table, cost_weights, _), (seed, positions, fitted) = common, row
+    (table, _), (seed, positions, fitted) = common, row
     items, key = table[positions], _keys(seed)[1]
 
     def at_weight(pair: tuple[Any, Array]) -> Outcomes:
@@ -109,7 +124,7 @@ def play_online(
         _, episodes = stream(policy, items, params, key, delay=terms.delay, budget=budget)
         return _outcomes(items, episodes)
 
-    return jax.lax.map(at_weight, (fitted.policy, cost_weights))
+    return jax.lax.map(at_weight, (fitted.policy, fitted.weights))
 
 
 def is_staged(learner: Any) -> bool:

@@ -94,8 +94,8 @@ def test_dqns_rates_are_traced_and_its_sizes_are_not():
 
     def run(point):
         seed = stages.Seed(0, *split(TABLE, 0)[:2])
-        common = stages.Known(Items.of(TABLE), None), jnp.zeros(1)
-        return stages.fit(variants[0].learner, common, (seed, point, None))
+        known = stages.Known(Items.of(TABLE), None)
+        return stages.fit(variants[0].learner, known, (seed, point, None, jnp.zeros(1)))
 
     point = {setting: values[0] for setting, values in variants[0].traced.items()}
     assert jax.eval_shape(run, point)[0].policy.agents.shape == (1, 3)
