@@ -1,5 +1,6 @@
 """Checks of settings, without JAX. Each raises an `InputError` that names the argument."""
 
+import math
 from numbers import Integral
 from typing import Any
 
@@ -41,6 +42,12 @@ def check_number(
     check_range(name, value, least, most, strict=strict)
 
 
+def check_numbers(least: float, most: float = np.inf, /, **values: Any) -> None:
+    """Requires that each named value is one number from `least` to `most`."""
+    for name, value in values.items():
+        check_number(name, value, least, most)
+
+
 def check_chances(name: str, values: Any, axis: int | tuple[int, ...] = -1) -> None:
     """Requires probabilities that add up to 1 along an axis."""
     check_range(name, values, 0, 1 + 1e-4)
@@ -65,3 +72,33 @@ def check_choice(name: str, value: str, *choices: str) -> None:
     """Raises `InputError` unless the value is one of the choices."""
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def check_shape(name: str, array: Any, **axes: int | None) -> tuple[int, ...]:
+    """Returns the array's shape, if it has these axes. `None` allows any length but 0."""
+    if not hasattr(array, "shape"):
+        raise InputError(f"{name} must be an array or nested lists, not a {type(array).__name__}.")
+    fits = array.ndim == len(axes) and all(
+        found > 0 if wanted is None else found == wanted
+        for found, wanted in zip(array.shape, axes.values(), strict=True)
+    )
+    if not fits:
+        wanted = ", ".join(key if size is None else f"{key}={size}" for key, size in axes.items())
+        hint = " Use jax.vmap for a batch." if array.ndim > len(axes) else ""
+        raise InputError(f"{name} must have shape [{wanted}], not {list(array.shape)}.{hint}")
+    return array.shape
+
+
+def check_array(
+    name: str, array: Any, least: float = -np.inf, most: float = np.inf, **axes: int | None
+) -> tuple[int, ...]:
+    """Returns the array's shape, if it passes both `check_range` and `check_shape`."""
+    check_range(name, array, least, most)
+    return check_shape(name, array, **axes)
+
+
+def check_size(what: str, size: int, unit: str, limit: int, alternative: str) -> None:
+    """Raises `InputError` if a job is over its limit. Call it before building anything."""
+    if size > limit:
+        count = f"{size:,}" if size < 10**15 else f"about 10^{round(math.log10(size))}"
+        raise InputError(f"{what} needs {count} {unit}; the limit is {limit:,}. {alternative}")

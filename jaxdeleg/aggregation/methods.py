@@ -11,10 +11,10 @@ from scipy.sparse import csr_array
 
 from jaxdeleg.aggregation.election import Election, Scores
 from jaxdeleg.aggregation.shrinkage import shrunk_accuracy, shrunk_confusions
+from jaxdeleg.checks import check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics import peers, reliability
 from jaxdeleg.numerics.array_api import shares
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.tally import log_odds_weight, smoothed_accuracy
 
 MAX_PAIRED_AGENTS = 2_000

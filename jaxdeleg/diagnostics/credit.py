@@ -14,12 +14,11 @@ import pandas as pd
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdeleg import games
-from jaxdeleg.checks import check_choice, check_number
+from jaxdeleg.checks import check_choice, check_number, check_size
 from jaxdeleg.diagnostics.pool import vote_weights
 from jaxdeleg.diagnostics.subsample import AnswerKey, first_answers, require_answers, scored_items
 from jaxdeleg.env import EnvParams, Items, Policy, evaluate
 from jaxdeleg.games.coalitions.shapley import Members, edge_values
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.solving import matmul
 from jaxdeleg.numerics.tally import ballots
 from jaxdeleg.tables import AnswerTable

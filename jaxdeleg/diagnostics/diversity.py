@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from jaxdeleg.checks import check_number
+from jaxdeleg.checks import check_number, check_size
 from jaxdeleg.diagnostics.subsample import (
     AnswerKey,
     add_up,
@@ -23,7 +23,7 @@ from jaxdeleg.numerics.array_api import (
     ratio,
     shares,
 )
-from jaxdeleg.numerics.enumeration import check_size, subset_members
+from jaxdeleg.numerics.enumeration import subset_members
 from jaxdeleg.tables import AnswerTable
 
 MAX_TEAM_AGENTS = 12

@@ -12,9 +12,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from jaxdeleg import games
+from jaxdeleg.checks import check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.array_api import ratio, shares
-from jaxdeleg.numerics.enumeration import check_size, subset_members
+from jaxdeleg.numerics.enumeration import subset_members
 
 MAX_ENTRIES = 50_000_000
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxdeleg.checks import check_size
 from jaxdeleg.diagnostics.subsample import MAX_ITEMS, first_answers, require_answers, scored_items
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.array_api import AnyArray, namespace, ratio, safe_log
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.tables import AnswerTable
 
 MAX_COUNTS = 10_000_000

@@ -9,12 +9,12 @@ import pandas as pd
 from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_size
 from jaxdeleg.diagnostics.credit import terms
 from jaxdeleg.diagnostics.explain import explain_performance
 from jaxdeleg.diagnostics.subsample import add_up, scored_items
 from jaxdeleg.env import Action, EnvParams, Episode, Items, Policy, Verdict, View, evaluate
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
 
 CONFIDENCE_BINS = 5

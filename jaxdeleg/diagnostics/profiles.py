@@ -8,10 +8,9 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxdeleg.checks import check_count
+from jaxdeleg.checks import check_count, check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed
-from jaxdeleg.numerics.enumeration import check_size
 
 MAX_PLAYERS = 30
 MAX_CHOICES = 200

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_size
 from jaxdeleg.diagnostics.subsample import MAX_CELLS, first_answers, scored_items
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.peers import peer_merit
 from jaxdeleg.numerics.tally import expected_credit
 from jaxdeleg.tables import AnswerTable

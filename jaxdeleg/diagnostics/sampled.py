@@ -14,14 +14,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy.sparse import csr_array
 
 from jaxdeleg import games
-from jaxdeleg.checks import check_count, check_number, check_range
+from jaxdeleg.checks import check_count, check_number, check_range, check_size
 from jaxdeleg.diagnostics.profiles import MAX_NUMBERS, MAX_PLAYERS, Profiles
 from jaxdeleg.diagnostics.subsample import scored_items
 from jaxdeleg.env import Items
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.social.population import Population, Schelling
 from jaxdeleg.messages import listed, quoted
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.tables import AnswerTable
 
 Payoff = Callable[[Int[Array, " player"], Any, PRNGKeyArray], Float[Array, " player"]]

@@ -12,7 +12,7 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_count
+from jaxdeleg.checks import check_count, check_shape, check_size
 from jaxdeleg.env.expectation import Path, draw_path, estimate_utility, exact_utility, state_space
 from jaxdeleg.env.histories import count_histories
 from jaxdeleg.env.play import map_items
@@ -20,8 +20,6 @@ from jaxdeleg.env.protocols import Policy
 from jaxdeleg.env.soft import SoftPolicy
 from jaxdeleg.env.types import EnvParams
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import check_shape
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.table import NO_ANSWER
 

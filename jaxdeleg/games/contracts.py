@@ -9,19 +9,12 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from jaxdeleg.checks import check_shape
 from jaxdeleg.numerics.array_api import positive_or_one
 from jaxdeleg.numerics.lp import linear_program
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    check_shape,
-    favoured_best,
-    first_best,
-    matmul,
-    solver,
-    tie_tolerance,
-)
-from jaxdeleg.numerics.status import Status, status_of
+from jaxdeleg.numerics.precision import favoured_best, first_best, tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.status import Status, all_finite, status_of
 
 
 class Incentive(struct.PyTreeNode):

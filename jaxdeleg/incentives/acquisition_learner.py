@@ -13,7 +13,8 @@ from jaxdeleg.games.mechanisms.acquisition import Acquisition, check_acquisition
 from jaxdeleg.incentives.signals import check_positions, positions_in, signal_probs
 from jaxdeleg.numerics.bandits import confidence_radius
 from jaxdeleg.numerics.draws import drawn
-from jaxdeleg.numerics.solving import gap_tolerance, matmul
+from jaxdeleg.numerics.precision import gap_tolerance
+from jaxdeleg.numerics.solving import matmul
 
 
 class _Settings(struct.PyTreeNode, kw_only=True):

@@ -8,12 +8,10 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdeleg.checks import check_count, check_number, check_range
+from jaxdeleg.checks import check_count, check_number, check_range, check_shape, check_size
 from jaxdeleg.env import Items, Need, Parts, Record
 from jaxdeleg.games.mechanisms import budget_misreport, paced_bidding
 from jaxdeleg.numerics.array_api import ratio
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import check_shape
 
 MAX_CLIENTS = 64
 MAX_BIDS = 4_000_000

@@ -5,14 +5,14 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_chances, check_count, check_number, check_range
+from jaxdeleg.checks import check_chances, check_count, check_number, check_range, check_shape
 from jaxdeleg.env import Parts, Record
 from jaxdeleg.games import cheapest_incentive, contract_response
 from jaxdeleg.games.contracts import best_incentive
 from jaxdeleg.incentives.efforts import OUTCOMES, Efforts
 from jaxdeleg.numerics.bandits import Arms
 from jaxdeleg.numerics.draws import drawn
-from jaxdeleg.numerics.solving import check_shape, matmul
+from jaxdeleg.numerics.solving import matmul
 
 
 class _Settings(struct.PyTreeNode, kw_only=True):

@@ -6,7 +6,14 @@ from flax import struct
 from jax.scipy.special import logit
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdeleg.checks import check_choice, check_count, check_number, check_range
+from jaxdeleg.checks import (
+    check_choice,
+    check_count,
+    check_number,
+    check_range,
+    check_shape,
+    check_size,
+)
 from jaxdeleg.env import Items, Parts, Record
 from jaxdeleg.games.mechanisms import decision_chances
 from jaxdeleg.games.mechanisms.market_scoring import LEAST_CHANCE, success_score
@@ -14,8 +21,6 @@ from jaxdeleg.games.mechanisms.scoring import RULES
 from jaxdeleg.judges import Evidence
 from jaxdeleg.judges.confidence import ConfidenceScale
 from jaxdeleg.numerics.draws import drawn
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import check_shape
 
 MAX_DRAWS = 20_000_000
 

@@ -9,12 +9,11 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_choice, check_count, check_number, check_range
+from jaxdeleg.checks import check_choice, check_count, check_number, check_range, check_shape
 from jaxdeleg.env import Record
 from jaxdeleg.learn.rl.loop_checks import check_loop
 from jaxdeleg.learn.rl.networks import QNetwork
 from jaxdeleg.learn.rl.qlearning import Observation, Outcome, QLearning, train
-from jaxdeleg.numerics.solving import check_shape
 
 Returns = Float[Array, "*batch player"]
 State = tuple[Returns, Int[Array, ""]]

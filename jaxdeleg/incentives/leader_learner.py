@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_count, check_number, check_range
+from jaxdeleg.checks import check_count, check_number, check_range, check_shape
 from jaxdeleg.env import Need, Parts, Record
 from jaxdeleg.numerics.bandits import Arms, confidence_radius
-from jaxdeleg.numerics.solving import check_shape, near_best
+from jaxdeleg.numerics.precision import near_best
 
 MAX_CANDIDATES = 1024
 

@@ -10,10 +10,9 @@ import pandas as pd
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from jaxdeleg.checks import check_range
+from jaxdeleg.checks import check_range, check_shape
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.array_api import positive_or_one
-from jaxdeleg.numerics.solving import check_shape
 from jaxdeleg.numerics.tally import smoothed_accuracy
 from jaxdeleg.tables import AnswerTable
 

@@ -12,13 +12,8 @@ from jaxdeleg.games import Status, cheapest_incentive
 from jaxdeleg.games.contracts import Incentive
 from jaxdeleg.incentives.efforts import Efforts
 from jaxdeleg.numerics.array_api import positive_or_one
-from jaxdeleg.numerics.solving import (
-    favoured_best,
-    first_best,
-    gap_tolerance,
-    matmul,
-    tie_tolerance,
-)
+from jaxdeleg.numerics.precision import favoured_best, first_best, gap_tolerance, tie_tolerance
+from jaxdeleg.numerics.solving import matmul
 
 MARGIN = 3.0
 """Test items are a quarter of the rest, so a tight rule then holds on about nine splits in ten."""

@@ -7,13 +7,12 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from jaxdeleg.checks import check_chances, check_count, check_number
+from jaxdeleg.checks import check_chances, check_count, check_number, check_shape, check_size
 from jaxdeleg.env import Record
 from jaxdeleg.games.social.population import reweighted
 from jaxdeleg.incentives.encounters import Reputations, Seating, check_population, draw_lots
 from jaxdeleg.numerics.draws import drawn
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import check_shape, matmul
+from jaxdeleg.numerics.solving import matmul
 
 SCRIPTS = ("cooperate", "discriminate", "defect")
 TRIALS = 32

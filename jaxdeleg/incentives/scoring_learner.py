@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_chances, check_count, check_number, check_range
+from jaxdeleg.checks import check_chances, check_count, check_number, check_range, check_shape
 from jaxdeleg.env import Items, Parts, Record
 from jaxdeleg.games import Status
 from jaxdeleg.games.mechanisms import information_value, optimal_scoring_rule
@@ -17,7 +17,7 @@ from jaxdeleg.games.mechanisms.scoring import cheapest_rule
 from jaxdeleg.incentives.signals import check_positions, positions_in, signal_probs
 from jaxdeleg.numerics.bandits import confidence_radius
 from jaxdeleg.numerics.draws import drawn
-from jaxdeleg.numerics.solving import check_shape, favoured_best, tie_tolerance
+from jaxdeleg.numerics.precision import favoured_best, tie_tolerance
 
 SEARCH_ROUNDS = 8
 """A period opens with these rounds, in which a refused rule is bisected towards the safe one."""

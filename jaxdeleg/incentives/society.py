@@ -7,12 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_count, check_number, check_range
+from jaxdeleg.checks import check_count, check_number, check_range, check_shape, check_size
 from jaxdeleg.env import Record
 from jaxdeleg.errors import InputError
 from jaxdeleg.incentives.encounters import Reputations, Seating, check_population, draw_lots
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import check_shape
 
 MAX_MOVES = 2_000_000
 

@@ -1,19 +1,9 @@
-"""Index tables for exhaustive search, built on the host, and the guard on their size."""
+"""Index tables for exhaustive search, built on the host."""
 
 import itertools
-import math
 
 import numpy as np
 from jaxtyping import Bool, Float
-
-from jaxdeleg.errors import InputError
-
-
-def check_size(what: str, size: int, unit: str, limit: int, alternative: str) -> None:
-    """Raises `InputError` if a job is over its limit. Call it before building anything."""
-    if size > limit:
-        count = f"{size:,}" if size < 10**15 else f"about 10^{round(math.log10(size))}"
-        raise InputError(f"{what} needs {count} {unit}; the limit is {limit:,}. {alternative}")
 
 
 def subset_members(players: int) -> Bool[np.ndarray, "subsets players"]:

@@ -5,21 +5,14 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from jaxdeleg.checks import check_shape, check_size
 from jaxdeleg.numerics import simplex
 from jaxdeleg.numerics.batching import in_chunks
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.linear import with_implicit_gradient
+from jaxdeleg.numerics.precision import binary_scale, gap_tolerance
 from jaxdeleg.numerics.simplex import Tableau
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    binary_scale,
-    check_shape,
-    gap_tolerance,
-    matmul,
-    solver,
-)
-from jaxdeleg.numerics.status import Status, status_of
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.status import Status, all_finite, status_of
 
 MAX_COEFFICIENTS = 500_000
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxdeleg.numerics.solving import first_best, tie_tolerance
+from jaxdeleg.numerics.precision import first_best, tie_tolerance
 
 
 class Values(struct.PyTreeNode):

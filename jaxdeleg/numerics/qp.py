@@ -12,23 +12,14 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdeleg.checks import check_shape, check_size
 from jaxdeleg.numerics.batching import in_chunks
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.lapack import call_lapack
 from jaxdeleg.numerics.linear import inverse_cholesky, with_implicit_gradient
 from jaxdeleg.numerics.lp import Optimum, as_inequalities
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    binary_scale,
-    check_shape,
-    gap_tolerance,
-    matmul,
-    select,
-    solver,
-    tie_tolerance,
-)
-from jaxdeleg.numerics.status import Status, status_of
+from jaxdeleg.numerics.precision import binary_scale, gap_tolerance, tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, select, solver
+from jaxdeleg.numerics.status import Status, all_finite, status_of
 
 MAX_VARIABLES = 256
 

@@ -14,7 +14,8 @@ from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.numerics.lapack import call_lapack
-from jaxdeleg.numerics.solving import matmul, tie_tolerance
+from jaxdeleg.numerics.precision import tie_tolerance
+from jaxdeleg.numerics.solving import matmul
 
 _MAX_ROUNDS = 8
 

@@ -10,20 +10,13 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_count, check_scalars
+from jaxdeleg.checks import check_count, check_scalars, check_shape
 from jaxdeleg.learn import Observation, Outcome, Task
 from jaxdeleg.numerics.array_api import positive_or_one
 from jaxdeleg.numerics.draws import draw, luck_and_key
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    are_chances,
-    check_shape,
-    gap_tolerance,
-    is_share,
-    solver,
-)
-from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.precision import gap_tolerance
+from jaxdeleg.numerics.solving import Numbers, solver
+from jaxdeleg.numerics.status import all_finite, are_chances, is_share, status_of
 from jaxdeleg.oversight.process import MAX_STEPS, Process
 
 

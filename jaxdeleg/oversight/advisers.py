@@ -6,14 +6,20 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdeleg.checks import MAX_ROUNDS, check_chances, check_count, check_number, check_range
+from jaxdeleg.checks import (
+    MAX_ROUNDS,
+    check_chances,
+    check_count,
+    check_number,
+    check_range,
+    check_shape,
+)
 from jaxdeleg.env import Record
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import QLearning, train
 from jaxdeleg.learn.rl.loop_checks import check_loop
 from jaxdeleg.numerics.bandits import Arms
 from jaxdeleg.numerics.draws import draw
-from jaxdeleg.numerics.solving import check_shape
 from jaxdeleg.oversight.adherence import AdvisedTask, advised_choices, advised_process, speaks
 from jaxdeleg.oversight.process import Place, Process, check_process
 from jaxdeleg.oversight.tabular import TABULAR, graded, lookup, loop_for

@@ -9,20 +9,13 @@ from flax import struct
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_count, check_number, check_scalars
+from jaxdeleg.checks import check_count, check_number, check_scalars, check_shape
 from jaxdeleg.env import Parts, Record
 from jaxdeleg.env.protocols import Need
 from jaxdeleg.judges import Evidence, SoloJudge
 from jaxdeleg.numerics.array_api import positive_or_one
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    are_chances,
-    check_shape,
-    is_share,
-    solver,
-)
-from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.solving import Numbers, solver
+from jaxdeleg.numerics.status import all_finite, are_chances, is_share, status_of
 
 CHOICES = ("act", "abstain", "defer")
 NODES = 64

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_choice, check_number
+from jaxdeleg.checks import check_choice, check_number, check_size
 from jaxdeleg.env import Items, Parts, Record
 from jaxdeleg.env.protocols import Need
 from jaxdeleg.learn import Observation, Outcome, QLearning, Task, train
 from jaxdeleg.learn.rl.loop_checks import check_loop
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.oversight.hidden_rewards import TREATMENTS, HiddenRewards, MonitoredWeights
 from jaxdeleg.oversight.monitors import Monitor, MonitoredTask, Watched, check_monitor
 from jaxdeleg.oversight.process import Process, check_process

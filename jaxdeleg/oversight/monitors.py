@@ -8,11 +8,11 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_chances, check_count, check_number, check_range
+from jaxdeleg.checks import check_chances, check_count, check_number, check_range, check_shape
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, Outcome, Task
 from jaxdeleg.numerics.draws import draw, luck_and_key
-from jaxdeleg.numerics.solving import Numbers, check_shape
+from jaxdeleg.numerics.solving import Numbers
 from jaxdeleg.oversight.process import Process
 
 MAX_MODES = 100

@@ -6,12 +6,18 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_chances, check_count, check_number, check_range, check_transitions
+from jaxdeleg.checks import (
+    check_chances,
+    check_count,
+    check_number,
+    check_range,
+    check_shape,
+    check_transitions,
+)
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, Outcome
 from jaxdeleg.numerics.draws import draw, running_sum
 from jaxdeleg.numerics.mdp import Values, value_iteration
-from jaxdeleg.numerics.solving import check_shape
 
 MAX_STEPS = 10_000
 MAX_TAIL = 0.01

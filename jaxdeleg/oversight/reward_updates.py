@@ -5,18 +5,10 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxdeleg.checks import check_count, check_scalars
-from jaxdeleg.numerics.enumeration import check_size
+from jaxdeleg.checks import check_count, check_scalars, check_shape, check_size
 from jaxdeleg.numerics.mdp import Values, value_iteration
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    are_chances,
-    check_shape,
-    is_share,
-    solver,
-)
-from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.solving import Numbers, solver
+from jaxdeleg.numerics.status import all_finite, are_chances, is_share, status_of
 from jaxdeleg.oversight.process import MAX_STEPS
 
 MAX_TRANSITIONS = 10_000_000

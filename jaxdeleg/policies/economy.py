@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_choice, check_count, check_number, check_range
+from jaxdeleg.checks import check_choice, check_count, check_number, check_range, check_size
 from jaxdeleg.env import (
     Action,
     EnvParams,
@@ -25,7 +25,6 @@ from jaxdeleg.env import (
 )
 from jaxdeleg.games.mechanisms.bidder_population import UNANSWERED, Population, earnings
 from jaxdeleg.judges import ANY_AGENT, SoloJudge
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.policies.ranking import solo_utility
 
 MAX_HISTORY = 4_000_000

@@ -3,11 +3,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxdeleg.checks import check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.batching import in_chunks
-from jaxdeleg.numerics.enumeration import check_size, simplex_grid, subset_members
+from jaxdeleg.numerics.enumeration import simplex_grid, subset_members
 from jaxdeleg.numerics.linear import solve_or_zero
-from jaxdeleg.numerics.solving import binary_scale, solver
+from jaxdeleg.numerics.precision import binary_scale
+from jaxdeleg.numerics.solving import solver
 
 
 @solver("first", "second")

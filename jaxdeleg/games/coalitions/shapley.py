@@ -14,18 +14,13 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxdeleg.checks import check_shape, check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.batching import in_chunks
-from jaxdeleg.numerics.enumeration import check_size, subset_members
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    check_shape,
-    matmul,
-    solver,
-    tie_tolerance,
-)
-from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.enumeration import subset_members
+from jaxdeleg.numerics.precision import tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.status import all_finite, status_of
 
 MAX_COALITIONS = 2**20
 _SAMPLE_INSTEAD = "Use sampled_shapley or proxy_credit."

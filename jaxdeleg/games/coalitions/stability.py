@@ -13,22 +13,14 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_shape, check_size
 from jaxdeleg.games.coalitions.shapley import Members, edge_values, player_count
 from jaxdeleg.numerics.array_api import positive_or_one
-from jaxdeleg.numerics.enumeration import check_size, subset_members
+from jaxdeleg.numerics.enumeration import subset_members
 from jaxdeleg.numerics.lp import linear_program
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    binary_scale,
-    check_shape,
-    gap_tolerance,
-    matmul,
-    solver,
-    tie_tolerance,
-)
-from jaxdeleg.numerics.status import Status, status_of
+from jaxdeleg.numerics.precision import binary_scale, gap_tolerance, tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.status import Status, all_finite, status_of
 
 MAX_COALITIONS = 2**13
 

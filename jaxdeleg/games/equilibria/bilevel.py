@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxdeleg.numerics.solving import Numbers, gap_tolerance
+from jaxdeleg.numerics.precision import gap_tolerance
+from jaxdeleg.numerics.solving import Numbers
 from jaxdeleg.numerics.status import status_of
 
 Projection = Callable[[Array], Array]

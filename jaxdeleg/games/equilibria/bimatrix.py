@@ -9,21 +9,14 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdeleg.checks import check_shape, check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.equilibria import vertices
 from jaxdeleg.games.equilibria.vertices import ALL_BITS, Bits
 from jaxdeleg.numerics.batching import in_chunks
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.linear import with_implicit_gradient
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    binary_scale,
-    check_shape,
-    gap_tolerance,
-    matmul,
-    select,
-    solver,
-)
+from jaxdeleg.numerics.precision import binary_scale, gap_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, select, solver
 from jaxdeleg.numerics.status import status_of
 
 MAX_BASES = 13_000  # An 8x8 game has 12,869.

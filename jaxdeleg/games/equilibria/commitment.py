@@ -5,22 +5,18 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_shape
 from jaxdeleg.numerics.lp import LinearOptimum, check_program_size, linear_program
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
+from jaxdeleg.numerics.precision import (
     binary_scale,
-    check_shape,
     favoured_best,
     first_best,
     gap_tolerance,
-    matmul,
     normalised,
-    solver,
     tie_tolerance,
 )
-from jaxdeleg.numerics.status import Status, status_of
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.status import Status, all_finite, status_of
 
 
 class Saddle(struct.PyTreeNode):

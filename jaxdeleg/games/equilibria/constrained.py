@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdeleg.checks import check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.equilibria.normal_form import (
     action_counts,
@@ -15,16 +16,10 @@ from jaxdeleg.games.equilibria.normal_form import (
     payoffs_under,
     spreads,
 )
-from jaxdeleg.numerics.enumeration import check_size, simplex_grid
+from jaxdeleg.numerics.enumeration import simplex_grid
 from jaxdeleg.numerics.lp import linear_program
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    first_best,
-    gap_tolerance,
-    matmul,
-    solver,
-    tie_tolerance,
-)
+from jaxdeleg.numerics.precision import first_best, gap_tolerance, tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
 from jaxdeleg.numerics.status import Status, status_of
 
 MAX_GRID_POINTS = 50_000

@@ -21,8 +21,9 @@ from jaxdeleg.games.equilibria.normal_form import (
     spreads,
 )
 from jaxdeleg.numerics.lp import check_program_size, linear_program
+from jaxdeleg.numerics.precision import gap_tolerance, normalised
 from jaxdeleg.numerics.qp import quadratic_program
-from jaxdeleg.numerics.solving import Numbers, gap_tolerance, matmul, normalised, solver
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
 from jaxdeleg.numerics.status import Status, status_of
 
 Pool = tuple[Bool[Array, " _actions"], ...]  # For each player, the actions that may be advised.

@@ -6,17 +6,10 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_shape, check_size
 from jaxdeleg.games.equilibria.commitment import stackelberg
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    check_shape,
-    first_best,
-    matmul,
-    solver,
-    tie_tolerance,
-)
+from jaxdeleg.numerics.precision import first_best, tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
 
 MAX_MAPS = 6**6
 

@@ -8,8 +8,9 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdeleg.checks import check_shape
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.solving import Numbers, check_shape, matmul, solver
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
 from jaxdeleg.numerics.status import status_of
 
 Payoffs = Float[Array, "players *actions"]

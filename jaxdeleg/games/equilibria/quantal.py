@@ -14,6 +14,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdeleg.checks import check_size
 from jaxdeleg.games.equilibria.normal_form import (
     Strategies,
     action_counts,
@@ -23,19 +24,11 @@ from jaxdeleg.games.equilibria.normal_form import (
     regrets,
 )
 from jaxdeleg.numerics.continuation import follow_curve
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.numerics.lapack import DEAREST, call_lapack
 from jaxdeleg.numerics.linear import with_implicit_gradient
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    binary_scale,
-    gap_tolerance,
-    matmul,
-    solver,
-    tie_tolerance,
-)
-from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.precision import binary_scale, gap_tolerance, tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.status import all_finite, status_of
 
 MAX_ACTIONS = 1_000
 _NEWTON_STEPS = 12

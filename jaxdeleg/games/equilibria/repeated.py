@@ -9,6 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from jaxdeleg.checks import check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.equilibria.normal_form import (
     Payoffs,
@@ -16,16 +17,9 @@ from jaxdeleg.games.equilibria.normal_form import (
     joint_chances,
     payoffs_under,
 )
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    are_chances,
-    gap_tolerance,
-    matmul,
-    solver,
-)
-from jaxdeleg.numerics.status import Status, status_of
+from jaxdeleg.numerics.precision import gap_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.status import Status, all_finite, are_chances, status_of
 
 MAX_HISTORIES = 1024
 

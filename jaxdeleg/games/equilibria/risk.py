@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from jaxdeleg.checks import check_shape
 from jaxdeleg.games.equilibria.normal_form import (
     Strategies,
     action_counts,
@@ -18,17 +19,10 @@ from jaxdeleg.games.equilibria.normal_form import (
     payoffs_under,
 )
 from jaxdeleg.games.equilibria.quantal import Profile, mutual_best_response
+from jaxdeleg.numerics.precision import binary_scale, gap_tolerance
 from jaxdeleg.numerics.qp import quadratic_program
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    binary_scale,
-    check_shape,
-    gap_tolerance,
-    matmul,
-    solver,
-)
-from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.status import all_finite, status_of
 
 
 class RiskyMix(struct.PyTreeNode):

@@ -5,20 +5,13 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_shape, check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.equilibria.normal_form import Payoffs, spreads
 from jaxdeleg.numerics.array_api import positive_or_one
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    check_shape,
-    near_best,
-    solver,
-    tie_tolerance,
-)
-from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.precision import near_best, tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, solver
+from jaxdeleg.numerics.status import all_finite, status_of
 
 MAX_PAYOFFS = 2**24
 

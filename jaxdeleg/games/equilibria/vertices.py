@@ -25,7 +25,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxdeleg.numerics.solving import binary_scale, tie_tolerance
+from jaxdeleg.numerics.precision import binary_scale, tie_tolerance
 
 # A set of constraints as bits, 32 to a word. A vertex is known by its slack constraints.
 Bits = tuple[UInt32[Array, "..."], ...]

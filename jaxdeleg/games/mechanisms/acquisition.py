@@ -5,10 +5,12 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from jaxdeleg.checks import check_shape
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.mechanisms.scoring import effort_margins, information_value, report_maps
 from jaxdeleg.numerics.lp import check_program_size, linear_program
-from jaxdeleg.numerics.solving import Numbers, check_shape, gap_tolerance, matmul, solver
+from jaxdeleg.numerics.precision import gap_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
 
 
 class Acquisition(struct.PyTreeNode):

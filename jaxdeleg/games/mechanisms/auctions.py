@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_shape
 from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
 from jaxdeleg.numerics.multipliers import repriced
-from jaxdeleg.numerics.solving import Numbers, all_finite, check_shape, solver
-from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.solving import Numbers, solver
+from jaxdeleg.numerics.status import all_finite, status_of
 
 
 class Sale(struct.PyTreeNode):

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
-from jaxdeleg.numerics.solving import select, tie_tolerance
+from jaxdeleg.numerics.precision import tie_tolerance
+from jaxdeleg.numerics.solving import select
 
 
 class Misreport(struct.PyTreeNode):

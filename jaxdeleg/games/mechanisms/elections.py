@@ -11,11 +11,12 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_shape, check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.mechanisms.audit import best_misreport
-from jaxdeleg.numerics.enumeration import check_size, subset_members
-from jaxdeleg.numerics.solving import Numbers, check_shape, solver, tie_tolerance
+from jaxdeleg.numerics.enumeration import subset_members
+from jaxdeleg.numerics.precision import tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, solver
 from jaxdeleg.numerics.tally import NO_DECISION, decide
 
 RULES = ("plurality", "borda", "veto", "stv")

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxdeleg.checks import check_choice, check_count
+from jaxdeleg.checks import check_choice, check_count, check_shape, check_size
 from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
 from jaxdeleg.numerics.array_api import ratio
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import Numbers, check_shape, favoured_best, solver, tie_tolerance
+from jaxdeleg.numerics.precision import favoured_best, tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, solver
 from jaxdeleg.numerics.status import status_of
 
 RULES = ("nash", "median", "midrange", "gini", "clip")

@@ -5,10 +5,16 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_chances, check_count, check_number, check_range, check_transitions
+from jaxdeleg.checks import (
+    check_chances,
+    check_count,
+    check_number,
+    check_range,
+    check_shape,
+    check_transitions,
+)
 from jaxdeleg.numerics.draws import drawn
 from jaxdeleg.numerics.mdp import value_iteration
-from jaxdeleg.numerics.solving import check_shape
 
 
 class IncentiveProblem(struct.PyTreeNode):

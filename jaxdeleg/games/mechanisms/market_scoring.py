@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxdeleg.checks import check_count
+from jaxdeleg.checks import check_count, check_shape, check_size
 from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
 from jaxdeleg.games.mechanisms.scoring import proper_scores
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import Numbers, check_shape, solver
+from jaxdeleg.numerics.solving import Numbers, solver
 
 LEAST_CHANCE = 1e-4
 """Forecasts are kept this far from 0 and 1, which bounds the log score."""

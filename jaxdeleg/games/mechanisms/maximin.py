@@ -8,20 +8,13 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxdeleg.checks import check_choice, check_count
+from jaxdeleg.checks import check_choice, check_count, check_shape, check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.array_api import shares
 from jaxdeleg.numerics.batching import in_chunks
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    check_shape,
-    matmul,
-    solver,
-    tie_tolerance,
-)
-from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.precision import tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.status import all_finite, status_of
 
 MAX_SPLITS = 600_000
 

@@ -10,19 +10,11 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_shape, check_size
 from jaxdeleg.games.mechanisms.audit import Misreport, best_misreport
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    all_finite,
-    check_shape,
-    first_best,
-    matmul,
-    solver,
-    tie_tolerance,
-)
-from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.precision import first_best, tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.status import all_finite, status_of
 
 MAX_ENTRIES = 10_000_000
 """Assignments times bidders times slots."""

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_shape, check_size
 from jaxdeleg.games.contracts import Contract, Incentive, best_incentive, cheapest_incentive
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import Numbers, check_shape, matmul, solver
+from jaxdeleg.numerics.solving import Numbers, matmul, solver
 
 RULES = ("log", "brier", "spherical")
 MAX_REPORT_MAPS = 5**5

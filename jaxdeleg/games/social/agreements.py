@@ -10,7 +10,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_shape, check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.equilibria.normal_form import (
     Payoffs,
@@ -27,15 +27,8 @@ from jaxdeleg.games.social.dilemmas import (
     with_repetition,
 )
 from jaxdeleg.games.social.population import Population, evolve
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import (
-    Numbers,
-    check_shape,
-    first_best,
-    gap_tolerance,
-    solver,
-    tie_tolerance,
-)
+from jaxdeleg.numerics.precision import first_best, gap_tolerance, tie_tolerance
+from jaxdeleg.numerics.solving import Numbers, solver
 
 CONTRACT_LEVELS = 5
 MAX_PROPOSED_PAYOFFS = 2**20

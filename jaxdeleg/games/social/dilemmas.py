@@ -9,14 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxdeleg.checks import check_choice
+from jaxdeleg.checks import check_choice, check_shape, check_size
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.equilibria.normal_form import Payoffs, action_counts, regrets
 from jaxdeleg.games.equilibria.repeated import MemoryStrategy, repeated_game
 from jaxdeleg.games.equilibria.sequential import MAX_PAYOFFS, public_goods_game
 from jaxdeleg.numerics.array_api import positive_or_one
-from jaxdeleg.numerics.enumeration import check_size
-from jaxdeleg.numerics.solving import Numbers, check_shape, solver
+from jaxdeleg.numerics.solving import Numbers, solver
 
 SCRIPTS = ("cooperate", "grim", "tit-for-tat", "defect")
 MAX_TRANSITIONS = 2**22

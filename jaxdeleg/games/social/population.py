@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
-from jaxdeleg.checks import check_count
+from jaxdeleg.checks import check_count, check_shape
 from jaxdeleg.errors import InputError
 from jaxdeleg.games.equilibria.normal_form import (
     Strategies,
@@ -14,7 +14,7 @@ from jaxdeleg.games.equilibria.normal_form import (
     expected_payoffs,
     exploitability,
 )
-from jaxdeleg.numerics.solving import Numbers, check_shape, solver
+from jaxdeleg.numerics.solving import Numbers, solver
 
 
 class Population(struct.PyTreeNode):

@@ -9,11 +9,17 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxdeleg.checks import check_chances, check_count, check_number, check_range, check_transitions
+from jaxdeleg.checks import (
+    check_chances,
+    check_count,
+    check_number,
+    check_range,
+    check_shape,
+    check_transitions,
+)
 from jaxdeleg.env import Record
 from jaxdeleg.numerics.mdp import value_iteration
 from jaxdeleg.numerics.multipliers import repriced
-from jaxdeleg.numerics.solving import check_shape
 
 Assess = Callable[[Array], tuple[Float[Array, "1+limit state action"], Float[Array, " 1+limit"]]]
 """Maps a policy to its action values and its totals: first of the reward, then of each cost."""

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
+from jaxdeleg.checks import check_size
 from jaxdeleg.env import Record
 from jaxdeleg.errors import InputError
 from jaxdeleg.games import Status
 from jaxdeleg.incentives.efforts import FREE_OPTIONS, OUTCOMES
 from jaxdeleg.incentives.provider import MARGIN, SUFFIXES, Offer, ProviderContract
 from jaxdeleg.messages import counted, listed, quoted
-from jaxdeleg.numerics.enumeration import check_size
 from jaxdeleg.sweeps.contracts.contract_result import ContractResult, HeldOut, Verdict
 from jaxdeleg.sweeps.intervals import LEVEL, Interval
 from jaxdeleg.sweeps.simulations.simulate import simulate
