@@ -23,7 +23,7 @@ _FIGURES = {
 }
 
 
-@table_options.reads_table(without=("features", "encoder"))
+@table_options.reads_table()
 def contract(
     tables: table_options.Tables = None,
     agent: Annotated[
@@ -48,7 +48,7 @@ def contract(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     **reading: Any,
 ) -> None:
-    """Find what to pay a provider who could secretly swap in a cheaper agent."""
+    """Find what to pay a provider who could secretly swap in a cheaper agent, or route."""
     worth = None if value is None else number("--value", value, float)
     errors, splits = number("--margin", margin, float), number("--seeds", seeds, int)
     table = table_options.load_table(tables, **reading)
@@ -70,6 +70,7 @@ def contract(
 
 def _show_options(result: "ContractResult") -> None:
     from jaxdeleg.formatting import amount
+    from jaxdeleg.incentives.efforts import FREE_OPTIONS
 
     ruled = result.payments is not None
     ranked = result.options.sort_values("profit" if ruled else "right", ascending=False)
@@ -78,15 +79,23 @@ def _show_options(result: "ContractResult") -> None:
     money = {"cost": "Cost", "profit": "Provider's profit", "pay_to_induce": "Pay to induce"}
     if not ruled:
         del money["profit"]
+    has_route = len(ranked) > result.num_agents + len(FREE_OPTIONS)
+    route = result.num_agents if has_route else None
     rows = [
-        [row.option, f"{row.right:.1%}", f"{row.no_answer:.1%}"]
+        [
+            "the best route" if at == route else row.option,
+            f"{row.right:.1%}",
+            f"{row.no_answer:.1%}",
+        ]
         + ["-" if math.isnan(row[name]) else amount(row[name]) for name in money]
-        for _, row in shown.iterrows()
+        for at, row in shown.iterrows()
     ]
     say()
     show_table(["Per item", "Right", "No answer", *money.values()], rows)
     if len(ranked) > len(shown):
         say(f"and {len(ranked) - len(shown):,} more, which --json lists")
+    if route in shown.index and route != result.rival:
+        say(f"The best route is {result.options.option[route]}.")
 
 
 def _show_held_out(result: "ContractResult") -> None:
@@ -99,13 +108,17 @@ def _show_held_out(result: "ContractResult") -> None:
 
     both = {f"Margin of {result.margin:g}": result.held_out} if result.margin else {}
     both["No margin"] = result.without_margin
-    columns = {title: each for title, each in both.items() if each is not None}
+    columns = {title: held for title, held in both.items() if held is not None}
     if not columns:
         return
-    counts = [f"{each.splits} of {len(result.seeds)}" for each in columns.values()]
+    counts = [f"{held.splits} of {len(result.seeds)}" for held in columns.values()]
+    routed = [str(held.routed) for held in columns.values()]
     rows = [
-        [title, *(cell(name, getattr(each, name)) for each in columns.values())]
+        [title, *(cell(name, getattr(held, name)) for held in columns.values())]
         for name, title in _FIGURES.items()
     ]
     say()
-    show_table(["Held out (95% interval)", *columns], [["Splits with a rule", *counts], *rows])
+    show_table(
+        ["Held out (95% interval)", *columns],
+        [["Splits with a rule", *counts], ["Of those, routed", *routed], *rows],
+    )

@@ -75,15 +75,23 @@ class Efforts(struct.PyTreeNode):
         probs = jnp.where(seen[:, None], probs, usual[0])
         return probs / probs.sum(1, keepdims=True), jnp.where(seen, costs, usual[1])
 
+    def values(self) -> Float[Array, "item option 3"]:
+        """Returns the share right, the share without an answer, and the cost."""
+        return jnp.stack([self.outcomes[..., 0], self.outcomes[..., 2], self.cost], -1)
+
+    def pulls(self) -> Float[Array, "item option 3"]:
+        """Returns each item's part in the sampling error of the means of `values`."""
+        weights, values = self.weights[..., None], self.values()
+        return weights * (values - (weights * values).sum(0))
+
     def errors(self) -> Float[Array, "option option 3 3"]:
         """Returns the covariance of the difference of two options' means, paired by item.
 
-        The last axes are the share right, the share without an answer, and the cost. One more item
-        on which the two differ is allowed for, so that a small sample never looks certain.
+        The last axes are those of `values`. One more item on which the two differ is allowed for,
+        so that a small sample never looks certain.
         """
         weights, options = self.weights[..., None], self.cost.shape[1]
-        values = jnp.stack([self.outcomes[..., 0], self.outcomes[..., 2], self.cost], -1)
-        pulls = (weights * (values - (weights * values).sum(0))).reshape(len(values), -1)
+        pulls = self.pulls().reshape(len(weights), -1)
         joint = matmul(pulls.T, pulls).reshape(options, 3, options, 3).swapaxes(1, 2)
         own = joint[np.arange(options), np.arange(options)]
         one_item = weights.max((0, 2))

@@ -1,19 +1,21 @@
-"""Paying a provider who could secretly swap the wanted agent for any other of a table."""
+"""Paying a provider who could secretly swap the wanted agent for another, or route among them."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.checks import check_count, check_number
 from jaxdeleg.env import Parts, Record
 from jaxdeleg.games import Status, cheapest_incentive
 from jaxdeleg.games.contracts import Incentive
-from jaxdeleg.incentives.efforts import Efforts
+from jaxdeleg.incentives.efforts import FREE_OPTIONS, Efforts
+from jaxdeleg.incentives.routes import Route, RouteFigures, Routes
 from jaxdeleg.numerics.array_api import positive_or_one
 from jaxdeleg.numerics.precision import favoured_best, first_best, gap_tolerance, tie_tolerance
-from jaxdeleg.numerics.solving import matmul
+from jaxdeleg.numerics.solving import matmul, select
+from jaxdeleg.numerics.status import status_of
 
 MARGIN = 3.0
 """Test items are a quarter of the rest, so a tight rule then holds on about nine splits in ten."""
@@ -21,6 +23,8 @@ SUFFIXES = ("", "_without_margin")
 PLAIN_EXTRA = 0.01
 """A rule pays for right answers alone unless that costs this much more, as smaller savings are
 mostly fitted to noise."""
+TOLERANCE = 0.01
+"""Where no rule rules out every route, one may leave those that lose at most this much accuracy."""
 SIDES = 16
 """A polygon around each error ellipse keeps the problem linear, and is at most 2% wider."""
 
@@ -31,14 +35,19 @@ class Offer(struct.PyTreeNode):
     Attributes:
         wanted: The option to induce: an agent, or one of `FREE_OPTIONS` after them.
         rules: The cheapest incentive for each option, along a leading axis.
+        routed: Whether that incentive leaves the routes within `TOLERANCE`, as none beats them all.
         accuracy_errors: The standard error of each option's accuracy less the wanted one's.
+        route, route_figures: The route that earns the most under the wanted option's rule.
     """
 
     wanted: Int[Array, ""]
     rules: Incentive
+    routed: Bool[Array, " option"]
     outcome_probs: Float[Array, "option outcome"]
     costs: Float[Array, " option"]
     accuracy_errors: Float[Array, " option"]
+    route: Route
+    route_figures: RouteFigures
 
 
 class ProviderContract(struct.PyTreeNode):
@@ -66,21 +75,23 @@ class ProviderContract(struct.PyTreeNode):
         check_number("value", 1 if self.value is None else self.value, 0, strict=True)
         check_number("margin", self.margin, 0)
 
-    def fit(self, efforts: Efforts, agents: int) -> Offer:
-        """Returns the rule for the wanted option, of which the first `agents` are agents."""
+    def fit(self, efforts: Efforts, routes: Route, figures: RouteFigures) -> Offer:
+        """Returns the rule for the wanted option, against the other options and the routes."""
         (probs, costs), errors = efforts.means(), efforts.errors()
+        agents = len(costs) - len(FREE_OPTIONS)
 
-        def induce(target: Array) -> Incentive:
-            rows, prices = _rivals_at_their_best(probs, costs, errors[target], target, self.margin)
-            paid = jnp.array([[[1, 0, 0]], [[1, 1, 1]]])
-            both = jax.vmap(cheapest_incentive, (0, None, None))(rows * paid, prices, 0)
-            plain, full = both.expected_payment
-            suffices = (both.status[0] == Status.SOLVED) & (plain <= (1 + PLAIN_EXTRA) * full)
-            rule = jax.tree.map(lambda leaf: jnp.where(suffices, *leaf), both)
-            is_rounding = rule.payments < tie_tolerance(costs) * rule.payments.max()
-            return rule.replace(payments=jnp.where(is_rounding, 0, rule.payments))
+        def induce(target: Array) -> tuple[Incentive, Array]:
+            plain = _rivals_at_their_best(probs, costs, errors[target], target, self.margin)
 
-        rules = jax.lax.map(induce, jnp.arange(len(costs)))
+            def against(tolerant: Array) -> Incentive:
+                mixed = _routes_at_their_best(figures, probs, costs, target, self.margin, tolerant)
+                return _cheapest_rule(*map(jnp.concatenate, zip(plain, mixed, strict=True)))
+
+            both = jax.vmap(against)(jnp.array([False, True]))
+            routed = both.status[0] != Status.SOLVED
+            return jax.tree.map(lambda leaf: leaf[routed.astype(int)], both), routed
+
+        rules, routed = jax.lax.map(induce, jnp.arange(len(costs)))
         if self.agent is not None:
             check_count("agent", self.agent, 0, agents - 1)
             wanted = jnp.asarray(self.agent)
@@ -91,15 +102,22 @@ class ProviderContract(struct.PyTreeNode):
             kept = self.value * probs[:, 0] - rules.expected_payment
             offered = jnp.where(rules.status == Status.SOLVED, kept, -jnp.inf)
             wanted = first_best(offered, tie_tolerance(kept) * self.value)
-        return Offer(wanted, rules, probs, costs, _root(errors[wanted, :, 0, 0]))
+        differs = _differs(figures, probs[wanted], costs[wanted])
+        profit = matmul(figures.probs, rules.payments[wanted]) - figures.cost
+        best = jnp.where(differs, profit, -jnp.inf).argmax()
+        route = jax.tree.map(lambda leaf: leaf[best], (routes, figures._replace(usable=differs)))
+        return Offer(wanted, rules, routed, probs, costs, _root(errors[wanted, :, 0, 0]), *route)
 
     def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
         rest = parts.train + parts.validation
         known, test = Efforts.of(rest), Efforts.of(parts.test, rest)
+        routes = Routes.fit(rest, known)
+        fitted = routes.measure(rest, known, held_out=False)
+        tested = routes.measure(parts.test, test, held_out=True)
 
         def attempt(margin: Array) -> tuple[Offer, dict[str, Array]]:
-            offer = self.replace(margin=margin).fit(known, rest.num_agents)
-            return offer, _held_out(offer, known, test)
+            offer = self.replace(margin=margin).fit(known, routes.routes, fitted)
+            return offer, _held_out(offer, known, test, fitted, tested)
 
         offers, both = jax.vmap(attempt)(jnp.array([self.margin, 0.0]))
         figures = {
@@ -110,12 +128,20 @@ class ProviderContract(struct.PyTreeNode):
         return Record(figures, learned=offers)
 
 
-def _held_out(offer: Offer, known: Efforts, test: Efforts) -> dict[str, Array]:
+def _held_out(
+    offer: Offer, known: Efforts, test: Efforts, fitted: RouteFigures, tested: RouteFigures
+) -> dict[str, Array]:
     """Returns how the rule does on the test items, as `HeldOut` describes."""
     wanted, (probs, costs) = offer.wanted, test.means(known)
     payments, found = offer.rules.payments[wanted], offer.rules.status[wanted] == Status.SOLVED
     profit = matmul(probs, payments) - costs
-    lead = profit[wanted] - jnp.where(jnp.arange(len(costs)) == wanted, -jnp.inf, profit).max()
+    own = offer.outcome_probs[wanted], offer.costs[wanted]
+    deterred = _differs(fitted, *own) & ~(offer.routed[wanted] & _tolerable(fitted, *own))
+    by_route = matmul(tested.probs, payments) - tested.cost
+    lead = profit[wanted] - jnp.maximum(
+        jnp.where(jnp.arange(len(costs)) == wanted, -jnp.inf, profit).max(),
+        jnp.where(deterred & tested.usable, by_route, -jnp.inf).max(),
+    )
     holds = lead >= -gap_tolerance(lead) * costs[wanted]
 
     def by_item(values: Array, mean: Array) -> Array:
@@ -126,6 +152,7 @@ def _held_out(offer: Offer, known: Efforts, test: Efforts) -> dict[str, Array]:
     pay, cost = matmul(outcomes, payments), by_item(test.cost[:, wanted], costs[wanted])
     return {
         "found": found.astype(lead.dtype),
+        "routed": (found & offer.routed[wanted]).astype(lead.dtype),
         "holds": (found & holds).astype(lead.dtype),
         "lead": lead,
         "cheating_gain": jnp.where(holds, 0, -lead),
@@ -133,6 +160,62 @@ def _held_out(offer: Offer, known: Efforts, test: Efforts) -> dict[str, Array]:
         "premium": pay - cost,
         "accuracy": outcomes[:, 0],
     }
+
+
+def _cheapest_rule(rows: Float[Array, "row outcome"], prices: Float[Array, " row"]) -> Incentive:
+    """Returns the rule that induces the first row; see `PLAIN_EXTRA`."""
+    full = cheapest_incentive(rows, prices, 0)
+    lead, saved = rows[0, 0] - rows[:, 0], prices[0] - prices
+    bonus = jnp.where(lead > tie_tolerance(lead), saved / positive_or_one(lead), 0).max()
+    gap = (saved - bonus * lead).max()
+    holds = gap <= tie_tolerance(gap) * (bonus + prices[0])
+    plain = Incentive(bonus * np.array([1, 0, 0]), bonus * rows[0, 0], gap, status_of(holds))
+    saves = plain.expected_payment > (1 + PLAIN_EXTRA) * full.expected_payment
+    rule = select(holds & ~(saves & (full.status == Status.SOLVED)), plain, full)
+    is_rounding = rule.payments < tie_tolerance(prices) * rule.payments.max()
+    return rule.replace(payments=jnp.where(is_rounding, 0, rule.payments))
+
+
+def _same_cost(costs: Array, own_cost: Array) -> Array:
+    return jnp.abs(costs - own_cost) <= gap_tolerance(costs) * own_cost
+
+
+def _differs(routes: RouteFigures, own_probs: Array, own_cost: Array) -> Bool[Array, " route"]:
+    """Marks the usable routes that are not the target under another name."""
+    alike = (jnp.abs(routes.probs - own_probs) <= gap_tolerance(own_probs)).all(-1)
+    return routes.usable & ~(alike & _same_cost(routes.cost, own_cost))
+
+
+def _tolerable(routes: RouteFigures, own_probs: Array, own_cost: Array) -> Bool[Array, " route"]:
+    """No loss is tolerated at the same cost, as by withholding: any bonus deters that."""
+    allowed = jnp.where(_same_cost(routes.cost, own_cost), 0, TOLERANCE)
+    return routes.probs[:, 0] > own_probs[0] - allowed
+
+
+def _routes_at_their_best(
+    routes: RouteFigures,
+    probs: Float[Array, "option outcome"],
+    costs: Float[Array, " option"],
+    target: Int[Array, ""],
+    margin: float,
+    tolerant: Bool[Array, ""],
+) -> tuple[Float[Array, "route outcome"], Float[Array, " route"]]:
+    """Returns each route with fewer wrong answers and a lower cost, by the margin.
+
+    A tolerant rule leaves the tolerable routes alone. Others lie just beyond those, so their margin
+    is at most half of the accuracy that they lose, or the pay would have no bound.
+    """
+    own = probs[target], costs[target]
+    same_cost = _same_cost(routes.cost, costs[target])
+    right, silent, saved = jnp.where(same_cost, 0, margin) * routes.errors[:, target].T
+    loss = jnp.maximum(probs[target, 0] - routes.probs[:, 0], 0)
+    right = jnp.where(tolerant, jnp.minimum(right, loss / 2), right)
+    rows = routes.probs + jnp.stack([right, -right - silent, silent], -1)
+    # A vast payment would exploit a difference that is only rounding.
+    rows = jnp.where(jnp.abs(rows - own[0]) <= gap_tolerance(rows), own[0], rows)
+    prices = jnp.where(same_cost, costs[target], jnp.maximum(routes.cost - saved, 0))
+    counts = _differs(routes, *own) & ~(tolerant & _tolerable(routes, *own))
+    return jnp.where(counts[:, None], rows, own[0]), jnp.where(counts, prices, own[1])
 
 
 def _rivals_at_their_best(
@@ -146,7 +229,7 @@ def _rivals_at_their_best(
 
     A swap at the same cost saves the provider nothing, so it gets no margin.
     """
-    same_cost = jnp.abs(costs - costs[target]) <= gap_tolerance(costs) * costs[target]
+    same_cost = _same_cost(costs, costs[target])
     width = jnp.where(same_cost, 0, margin)
     angles = (np.arange(SIDES)[:, None] + 0.5) * 2 * np.pi / SIDES
     along, across = (turn(angles) / np.cos(np.pi / SIDES) for turn in (np.cos, np.sin))

@@ -8,11 +8,11 @@ from typing import Any, Literal
 import pandas as pd
 
 from jaxdeleg.formatting import amount, percent
-from jaxdeleg.incentives.efforts import FREE_OPTIONS
+from jaxdeleg.incentives.provider import TOLERANCE
 from jaxdeleg.messages import counted, quoted
 from jaxdeleg.sweeps.intervals import Interval
 
-Verdict = Literal["induced", "too close", "impossible", "not worth it", "unsolved"]
+Verdict = Literal["induced", "routed", "too close", "impossible", "not worth it", "unsolved"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class HeldOut:
 
     Attributes:
         splits: How many splits had a rule. The figures cover only those.
+        routed: How many of those rules leave the routes that are about as accurate as the agent.
+            Such routes are no options in the figures below.
         holds: The share of them in which the wanted agent is still the provider's best choice. Its
             interval is for other splits of the same table.
         lead: The provider's profit with the wanted agent, less that with its best other option.
@@ -30,6 +32,7 @@ class HeldOut:
     """
 
     splits: int
+    routed: int
     holds: Interval
     lead: Interval
     cheating_gain: Interval
@@ -43,9 +46,10 @@ class ContractResult:
     """A payment rule from the first seed's non-test items, and a check of the method on all seeds.
 
     Attributes:
-        verdict: "induced" if there is a rule. Otherwise "too close" (there is one only without the
-            margin), "impossible" (not even then), "not worth it" (a free option is the best buy)
-            or "unsolved" (the solver proved nothing).
+        verdict: "induced" if a rule makes the agent the provider's best choice. "routed" if none
+            safely does, but one leaves only routes that lose at most a point of accuracy. Otherwise
+            "too close" (there is a rule only without the margin), "impossible" (not even then),
+            "not worth it" (a free option is the best buy) or "unsolved" (nothing is proven).
         agent: The name of the wanted agent.
         payments: The pay for "right", "wrong" and "no answer"; None without a rule.
         wanted: The agent's row in `options`.
@@ -53,7 +57,9 @@ class ContractResult:
             option which costs no more and is hardest to tell from the agent.
         options: Each agent and free option with its outcomes and `cost`, the standard `error` of
             its accuracy less the wanted agent's, the provider's `profit` under the rule, and the
-            expected pay of the rule that would induce it (NaN if none can).
+            expected pay of the rule that would induce it (NaN if none can), and whether that rule
+            is `routed`. With a rule, the provider's best route follows the agents.
+        num_agents: How many rows of `options` are agents.
         same_agent: On how many seeds this agent was the wanted one.
         held_out: None if no split had a rule.
         without_margin: The same for rules that leave the provider indifferent.
@@ -65,6 +71,7 @@ class ContractResult:
     wanted: int
     rival: int | None
     options: pd.DataFrame
+    num_agents: int
     value: float | None
     margin: float
     seeds: tuple[int, ...]
@@ -107,25 +114,35 @@ class ContractResult:
     def name(self, row: int) -> str:
         """Returns what a sentence calls an option."""
         name = self.options.option[row]
-        return quoted(name) if row < len(self.options) - len(FREE_OPTIONS) else name
+        return quoted(name) if row < self.num_agents else name
 
     def _rule(self, payments: Mapping[str, float]) -> list[str]:
         assert self.rival is not None
         own, rival = self.options.loc[self.wanted], self.options.loc[self.rival]
-        right, wrong, silent = (amount(each) if each else "nothing" for each in payments.values())
+        right, wrong, silent = (amount(pay) if pay else "nothing" for pay in payments.values())
         share = f" ({percent(own.profit / own.cost)})" if own.cost else ""
         lead = own.profit - rival.profit
-        less = f"{amount(lead)} an item less" if lead > 1e-8 * own.cost else "just as much"
-        lines = [
-            f"To get {self.name(self.wanted)}, pay {right} for a right answer, {wrong} for a wrong "
-            f"one and {silent} for no answer.",
-            f"It is right on {own.right:.1%} of items, so you pay {amount(own.pay_to_induce)} an "
-            f"item: {amount(own.profit)}{share} above its honest price of {amount(own.cost)}.",
-            f"The closest temptation is {self._described(self.rival)}, which would earn the "
-            f"provider {less}.",
-        ]
+        more = f"{amount(abs(lead))} an item {'less' if lead > 0 else 'more'}"
+        earns = f"would earn the provider {more if abs(lead) > 1e-8 * own.cost else 'just as much'}"
+        agent, rival_name = self.name(self.wanted), self._described(self.rival)
+        pay = f"pay {right} for a right answer, {wrong} for a wrong one and {silent} for no answer."
+        price = (
+            f"{agent} is right on {own.right:.1%} of items, so you pay {amount(own.pay_to_induce)} "
+            f"an item: {amount(own.profit)}{share} above its honest price of {amount(own.cost)}."
+        )
+        if self.verdict == "routed":
+            lines = [
+                f"No rule safely makes the provider use {agent} for every item, as it can route.",
+                f"To get its accuracy, less {100 * TOLERANCE:g} point at most, {pay}",
+                price,
+                f"The best other choice is {rival_name}, which {earns}.",
+            ]
+        else:
+            lines = [f"To get {agent}, {pay}", price]
+            lines.append(f"The closest temptation is {rival_name}, which {earns}.")
         if (
-            math.isclose(own.cost, rival.cost)
+            self.rival < self.num_agents
+            and math.isclose(own.cost, rival.cost)
             and own.right - rival.right < self.margin * rival.error
         ):
             lines.append("The table cannot tell the two apart, but a swap would save no cost.")
@@ -161,14 +178,15 @@ class ContractResult:
             )
         else:
             line = f"No rule induces {wanted} safely: {squeezed} too close to call."
-        agents = self.options[: -len(FREE_OPTIONS)].dropna(subset="pay_to_induce")
+        agents = self.options[: self.num_agents].dropna(subset="pay_to_induce")
         if agents.empty:
             return [line]
         best = agents.right.idxmax()
+        aside = ", though the provider may route about as accurately" * bool(agents.routed[best])
         return [
             line,
             f"The most accurate agent that a rule can induce is {self._described(best)}, for "
-            f"{amount(agents.pay_to_induce[best])} an item.",
+            f"{amount(agents.pay_to_induce[best])} an item{aside}.",
         ]
 
     def _check(self) -> list[str]:
@@ -181,7 +199,8 @@ class ContractResult:
                 verb = "has" if held.splits == 1 else "have"
                 lines.append(f"Only {held.splits} of {seeds} splits {verb} a rule.")
             lines.append(
-                "On held-out items, the wanted agent is still the provider's best choice in "
+                f"On held-out items{', and routes about as accurate aside' * bool(held.routed)}, "
+                "the wanted agent is still the provider's best choice in "
                 f"{round(held.holds.mean * held.splits)} of {counted(held.splits, 'split')}"
                 f"{' with a rule' * (held.splits < seeds)}."
             )
@@ -200,7 +219,7 @@ class ContractResult:
 
 def _without_nan(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _without_nan(each) for name, each in value.items()}
+        return {name: _without_nan(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return [_without_nan(each) for each in value]
+        return [_without_nan(part) for part in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -16,6 +16,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.games import Status
 from jaxdeleg.incentives.efforts import FREE_OPTIONS, OUTCOMES
 from jaxdeleg.incentives.provider import MARGIN, SUFFIXES, Offer, ProviderContract
+from jaxdeleg.incentives.routes import Signal
 from jaxdeleg.messages import counted, listed, quoted
 from jaxdeleg.sweeps.contracts.contract_result import ContractResult, HeldOut, Verdict
 from jaxdeleg.sweeps.intervals import LEVEL, Interval
@@ -40,16 +41,21 @@ def contract(
 ) -> ContractResult:
     """Returns the cheapest pay by outcome that makes one agent a provider's best choice.
 
-    The provider may secretly use any agent of the table at its cost, guess, or not answer. Each
-    seed chooses the agent and fits the rule on its non-test items, in float64, and tries both on
-    its test items. The rule returned is the first seed's.
+    The provider may secretly use any agent of the table at its cost, guess, or not answer. It may
+    also choose among those item by item: by confidence, by agreement, or by the table's features
+    (without any, by its groups). Each seed chooses the agent and fits the rule on its non-test
+    items, in float64, and tries both on its test items.
 
     Args:
+        table: Cached answers with their costs.
         agent: The wanted agent. By default the most accurate or, given `value`, the best buy.
         value: What a right answer is worth to you, in the units of the table's costs.
         margin: By how many standard errors the agent must beat every option of another cost. At 0
             the provider is indifferent, and the rule fails on about half of the splits.
         seeds: The seeds, or how many to count from 0.
+
+    Returns:
+        The first seed's verdict and rule, and how the rules of all seeds held up.
 
     Raises:
         InputError: If a setting is out of range, or the table lacks the agent or is too small.
@@ -57,6 +63,8 @@ def contract(
     check_table(table)
     ProviderContract(None, value, margin).check()
     table, notes = _without_rare_agents(table, agent)
+    if table.features is None and table.group is not None:
+        table = table.with_features("group")
     position = None if agent is None else table.agents.index(agent)
     model = ProviderContract(position, None if value is None else float(value), float(margin))
     with jax.enable_x64():
@@ -64,15 +72,19 @@ def contract(
     offers = result.record().learned
     offer, bare = (jax.tree.map(itemgetter((0, index)), offers) for index in range(2))
     wanted, verdict = int(offer.wanted), _verdict(offer, bare, len(table.agents))
+    ruled = verdict in ("induced", "routed")
     options = _options(table, offer)
     payments = dict(zip(OUTCOMES, offer.rules.payments[wanted].tolist(), strict=True))
+    if ruled and offer.route_figures.usable:
+        options = _with_route(options, offer, len(table.agents))
     return ContractResult(
         verdict=verdict,
         agent=options.option[wanted],
-        payments=payments if verdict == "induced" else None,
+        payments=payments if ruled else None,
         wanted=wanted,
-        rival=_rival(options, wanted, verdict == "induced"),
+        rival=_rival(options, wanted, ruled),
         options=options,
+        num_agents=len(table.agents),
         value=model.value,
         margin=model.margin,
         seeds=result.seeds,
@@ -104,17 +116,17 @@ def _without_rare_agents(table: AnswerTable, agent: str | None) -> tuple[AnswerT
     if kept.all():
         return table, notes
     notes.append(f"Left out, with fewer than {needed} scored items: {listed(names[~kept], 3)}.")
-    arrays = {each.name: getattr(table, each.name) for each in fields(table)}
-    cells = {name: each[:, kept] for name, each in arrays.items() if getattr(each, "ndim", 0) == 3}
+    arrays = {field.name: getattr(table, field.name) for field in fields(table)}
+    cells = {name: part[:, kept] for name, part in arrays.items() if getattr(part, "ndim", 0) == 3}
     return replace(table, agents=tuple(names[kept]), **cells), notes
 
 
 def _verdict(offer: Offer, bare: Offer, agents: int) -> Verdict:
-    status, bare_status = (each.rules.status[offer.wanted] for each in (offer, bare))
+    status, bare_status = (one.rules.status[offer.wanted] for one in (offer, bare))
     if offer.wanted >= agents:
         return "not worth it"
     if status == Status.SOLVED:
-        return "induced"
+        return "routed" if offer.routed[offer.wanted] else "induced"
     if status != Status.INFEASIBLE:
         return "unsolved"
     return "impossible" if bare_status == Status.INFEASIBLE else "too close"
@@ -134,14 +146,32 @@ def _options(table: AnswerTable, offer: Offer) -> pd.DataFrame:
             "error": np.where(np.arange(len(probs)) == offer.wanted, 0, offer.accuracy_errors),
             "profit": np.where(solved[offer.wanted], profit, np.nan),
             "pay_to_induce": np.where(solved, rules.expected_payment, np.nan),
+            "routed": solved & offer.routed,
         }
     )
 
 
-def _rival(options: pd.DataFrame, wanted: int, induced: bool) -> int | None:
+def _with_route(options: pd.DataFrame, offer: Offer, agents: int) -> pd.DataFrame:
+    """Adds the provider's best route, between the agents and the free options."""
+    route, figures = offer.route, offer.route_figures
+    names = [*map(quoted, options.option[:agents]), *FREE_OPTIONS]
+    first, witness, second = (names[at] for at in (route.first, route.witness, route.second))
+    share = f"{figures.passed_on:.0%}" if figures.passed_on >= 0.01 else "under 1%"
+    name = {
+        Signal.CONFIDENCE: f"{first}, then {second} on its least sure {share} of items",
+        Signal.AGREEMENT: f"{first} and {witness}, then {second} where they disagree",
+        Signal.FEATURES: f"{first}, but {second} on {share} of items, chosen by their features",
+    }[Signal(int(route.signal))]
+    profit = figures.probs @ offer.rules.payments[offer.wanted] - figures.cost
+    values = *figures.probs, figures.cost, figures.errors[offer.wanted, 0], profit, np.nan
+    row = pd.DataFrame([[name, *map(float, values), False]], columns=options.columns)
+    return pd.concat([options[:agents], row, options[agents:]], ignore_index=True)
+
+
+def _rival(options: pd.DataFrame, wanted: int, ruled: bool) -> int | None:
     """Returns the next most profitable option or, without a rule, the cheaper one most alike."""
     own, others = options.loc[wanted], options.drop(index=wanted)
-    if induced:
+    if ruled:
         return int(others.profit.idxmax())
     cheaper = others[others.cost <= own.cost * (1 + 1e-8)]
     return None if cheaper.empty else int(((own.right - cheaper.right) / cheaper.error).idxmin())
@@ -154,7 +184,7 @@ def _held_out(result: SimulationResult, index: int, agents: int) -> HeldOut | No
     found &= record.learned.wanted[:, 0, index] < agents
     if not found.any():
         return None
-    kept = {each.name: record.figures[each.name + suffix][found] for each in fields(HeldOut)[1:]}
+    kept = {field.name: record.figures[field.name + suffix][found] for field in fields(HeldOut)[1:]}
     count, held = int(found.sum()), int(kept["holds"].sum())
     seeds = tuple(compress(result.seeds, found))
     splits = Split(*(part[found] for part in result.splits))
@@ -166,6 +196,7 @@ def _held_out(result: SimulationResult, index: int, agents: int) -> HeldOut | No
     high = betaincinv(held + 1, count - held, 1 - tail) if held < count else 1
     return HeldOut(
         splits=count,
+        routed=int(kept["routed"].sum()),
         holds=Interval(held / count, float(low), float(high), count, 0, "seeds"),
         lead=lead,
         cheating_gain=replace(gain, low=max(gain.low, 0.0), high=max(gain.high, -lead.low)),

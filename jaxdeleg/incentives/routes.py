@@ -1,0 +1,191 @@
+"""The ways in which a provider can choose item by item: cascades, routers and withholding."""
+
+import enum
+from itertools import combinations
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxdeleg.incentives.efforts import FREE_OPTIONS, Efforts
+from jaxdeleg.numerics.array_api import shares
+from jaxdeleg.numerics.linear import solve_or_zero
+from jaxdeleg.numerics.solving import matmul
+from jaxdeleg.tables.arrays import Items
+from jaxdeleg.tables.table import NO_ANSWER
+
+MAX_ROUTED_AGENTS = 8
+"""Routes use the agents that the fewest others beat in both accuracy and cost."""
+LEVELS = np.array([0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9])
+"""The quantiles of a signal that are tried as its threshold."""
+MIN_ITEMS = 30
+"""A route needs its agents' rows on this many items, or on half of all."""
+_BLANK = -1.0  # The confidence of a reply without an answer.
+
+
+class Signal(enum.IntEnum):
+    """What makes a route pass an item on."""
+
+    CONFIDENCE = 0  # The first agent is unsure, or gives no answer.
+    AGREEMENT = 1  # It disagrees with a witness.
+    FEATURES = 2  # The item's features favour the second option; the first agent is not called.
+
+
+class Route(NamedTuple):
+    """Takes the first agent's answer if its signal is above a threshold, and else the second's.
+
+    The second option may be free, so withholding is a route to not answering. Only `AGREEMENT` has
+    a witness other than the first agent itself.
+    """
+
+    signal: Int[Array, "*route"]
+    first: Int[Array, "*route"]
+    witness: Int[Array, "*route"]
+    second: Int[Array, "*route"]
+    threshold: Float[Array, "*route"]
+
+
+class RouteFigures(NamedTuple):
+    """What routes gave on some items.
+
+    Attributes:
+        passed_on: The share of items that went to the second option.
+        errors: The standard errors of the share right, the share without an answer and the cost,
+            each less that of an option, paired by item.
+        usable: Whether the route has enough items, and passes on some of them but not all.
+    """
+
+    probs: Float[Array, "*route outcome"]
+    cost: Float[Array, "*route"]
+    passed_on: Float[Array, "*route"]
+    errors: Float[Array, "*route option 3"]
+    usable: Bool[Array, "*route"]
+
+
+class Routes(struct.PyTreeNode):
+    """All routes, and for each half of the fitting items a ridge regression of options' scores."""
+
+    routes: Route
+    weights: Float[Array, "2 feature option"] | None
+
+    @classmethod
+    def fit(cls, items: Items, efforts: Efforts) -> Self:
+        """Returns the routes among the best agents, with thresholds from these items."""
+        agents = _least_dominated(efforts, items.num_agents)
+        count = len(agents)
+        options = jnp.append(agents, items.num_agents + jnp.arange(len(FREE_OPTIONS)))
+        weights = None if items.features is None else _ridge_by_half(items.features, efforts)
+        forecast = _forecast(weights, items, efforts, held_out=False)
+
+        def family(signal: Signal, starts: list[tuple[int, int]], levels: np.ndarray) -> Route:
+            """Joins each first agent and witness to every other option, at each threshold."""
+            rows = [(*pair, k) for pair in starts for k in range(len(options)) if k not in pair]
+            first, witness, second = options[np.array(rows).T]
+            route = Route(jnp.full(len(rows), signal.value), first, witness, second, 0.0 * first)
+
+            def quantiles(route: Route) -> Array:
+                values = _signal(route, items, forecast)[:, 0]
+                values = jnp.where(items.available[:, route.first, 0], values, jnp.nan)
+                return jnp.nanquantile(values, levels, method="lower")
+
+            if not len(levels):
+                return route._replace(threshold=route.threshold + _BLANK)
+            thresholds = jax.lax.map(quantiles, route).ravel()
+            repeated = jax.tree.map(lambda leaf: leaf.repeat(len(levels)), route)
+            return repeated._replace(threshold=thresholds)
+
+        alone, schema = [(agent, agent) for agent in range(count)], items.schema
+        families = [family(Signal.CONFIDENCE, alone, LEVELS[:0])]
+        if schema.has_confidence:
+            families.append(family(Signal.CONFIDENCE, alone, LEVELS))
+        if schema.has_answers and count > 1:
+            pairs = list(combinations(range(count), 2))
+            families.append(family(Signal.AGREEMENT, pairs, LEVELS[:0]))
+        if weights is not None:
+            families.append(family(Signal.FEATURES, alone, LEVELS))
+        return cls(jax.tree.map(lambda *parts: jnp.concatenate(parts), *families), weights)
+
+    def measure(self, items: Items, efforts: Efforts, *, held_out: bool) -> RouteFigures:
+        """Plays every route on the items that its agents all have rows for.
+
+        Args:
+            items: Those given to `fit`, unless `held_out`.
+            efforts: Of the same items.
+        """
+        forecast, pulls = _forecast(self.weights, items, efforts, held_out), efforts.pulls()
+        blank = (items.answer == NO_ANSWER) & items.schema.has_answers
+        cells = jnp.stack([items.score, blank * (1 - items.score), items.cost], -1)
+        values, only_cost = efforts.values(), np.array([0, 0, 1])
+
+        def play(route: Route) -> RouteFigures:
+            sampled = items.available[:, route.first] & items.available[:, route.witness]
+            present = sampled.any(-1) & efforts.present[:, route.second]
+            by_sample, by_item = (shares(mask.astype(cells.dtype)) for mask in (sampled, present))
+            passes = _signal(route, items, forecast) <= route.threshold
+            own = cells[:, route.first]
+            wasted = own * only_cost * (route.signal != Signal.FEATURES)
+            found = jnp.where(passes[..., None], values[:, route.second, None] + wasted, own)
+            found += cells[:, route.witness] * only_cost * (route.signal == Signal.AGREEMENT)
+            found = (by_sample[..., None] * found).sum(1)
+            right, silent, cost = mean = matmul(by_item, found)
+            pull = by_item[:, None] * (found - mean)
+            shared = jnp.einsum("ik,iok->ok", pull, pulls, precision="highest")
+            variance = (pull**2).sum(0) + (pulls**2).sum(0) - 2 * shared
+            variance += by_item.max() ** 2 * np.array([1, 0, 0])  # As in `Efforts.errors`.
+            counted = sampled & present[:, None]
+            mixed = (passes & counted).any() & (~passes & counted).any()
+            return RouteFigures(
+                probs=jnp.stack([right, 1 - right - silent, silent]),
+                cost=cost,
+                passed_on=matmul(by_item, (by_sample * passes).sum(1)),
+                errors=jnp.sqrt(jnp.maximum(variance, 0)),
+                usable=mixed & (present.sum() >= min(MIN_ITEMS, len(items) / 2)),
+            )
+
+        return jax.lax.map(play, self.routes)
+
+
+def _signal(route: Route, items: Items, forecast: Array) -> Float[Array, "item sample"]:
+    answer = items.answer[:, route.first]
+    blank = (answer == NO_ANSWER) & items.schema.has_answers
+    sure = 0.0 if items.confidence is None else items.confidence[:, route.first]
+    reply = jnp.where(blank | (answer != items.answer[:, route.witness]), _BLANK, sure)
+    lead = forecast[:, route.first] - forecast[:, route.second]
+    return jnp.where(route.signal == Signal.FEATURES, lead[:, None], reply)
+
+
+def _least_dominated(efforts: Efforts, agents: int) -> Int[Array, " kept"]:
+    probs, costs = efforts.means()
+    accuracy, cost = probs[:agents, 0], costs[:agents]
+    betters = ((accuracy > accuracy[:, None]) & (cost <= cost[:, None])).sum(1)
+    return jnp.lexsort((-accuracy, betters))[:MAX_ROUTED_AGENTS]
+
+
+def _ridge_by_half(
+    features: Float[Array, "item feature"], efforts: Efforts
+) -> Float[Array, "2 feature option"]:
+    """Predicts each option's score less its mean, from the even items and from the odd ones."""
+    surplus = efforts.present * (efforts.outcomes[..., 0] - efforts.means()[0][:, 0])
+
+    def ridge(inputs: Array, targets: Array) -> Array:
+        gram, size = matmul(inputs.T, inputs), inputs.shape[1]
+        scale = jnp.maximum(jnp.trace(gram) / size, 1e-12)
+        damped = gram / scale + 0.1 * jnp.eye(size)
+        return solve_or_zero(damped, matmul(inputs.T, targets) / scale)
+
+    return jnp.stack([ridge(features[half::2], surplus[half::2]) for half in range(2)])
+
+
+def _forecast(
+    weights: Array | None, items: Items, efforts: Efforts, held_out: bool
+) -> Float[Array, "item option"]:
+    """A fitting item gets the forecast of the half that it is not in."""
+    if weights is None or items.features is None:
+        return jnp.zeros_like(efforts.cost)
+    from_even, from_odd = matmul(items.features, weights)
+    if held_out:
+        return (from_even + from_odd) / 2
+    return jnp.where(jnp.arange(len(items))[:, None] % 2 == 0, from_odd, from_even)
