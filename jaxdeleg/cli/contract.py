@@ -70,7 +70,6 @@ def contract(
 
 def _show_options(result: "ContractResult") -> None:
     from jaxdeleg.formatting import amount
-    from jaxdeleg.incentives.efforts import FREE_OPTIONS
 
     ruled = result.payments is not None
     ranked = result.options.sort_values("profit" if ruled else "right", ascending=False)
@@ -79,23 +78,21 @@ def _show_options(result: "ContractResult") -> None:
     money = {"cost": "Cost", "profit": "Provider's profit", "pay_to_induce": "Pay to induce"}
     if not ruled:
         del money["profit"]
-    has_route = len(ranked) > result.num_agents + len(FREE_OPTIONS)
-    route = result.num_agents if has_route else None
     rows = [
         [
-            "the best route" if at == route else row.option,
+            row.option,
             f"{row.right:.1%}",
             f"{row.no_answer:.1%}",
         ]
         + ["-" if math.isnan(row[name]) else amount(row[name]) for name in money]
-        for at, row in shown.iterrows()
+        for _, row in shown.iterrows()
     ]
     say()
     show_table(["Per item", "Right", "No answer", *money.values()], rows)
     if len(ranked) > len(shown):
         say(f"and {len(ranked) - len(shown):,} more, which --json lists")
-    if route in shown.index and route != result.rival:
-        say(f"The best route is {result.options.option[route]}.")
+    if result.route is not None and result.rival != result.num_agents:
+        say(f"The best route is {result.route}.")
 
 
 def _show_held_out(result: "ContractResult") -> None:

@@ -68,7 +68,7 @@ def test_a_cascade_as_good_as_the_agent_means_it_is_not_induced(command):
     status, out, _ = command("--json")
     found, rows = json.loads(out), fitted_rows(TABLE)
     assert (status, found["verdict"], found["agent"]) == (0, "routed", "kernel-svm")
-    assert ", then 'kernel-svm' on its least sure" in found["rival"]
+    assert ", then 'kernel-svm' on its least sure" in found["route"]
     accuracy, cost = np.hstack(list(cascades(TABLE, rows)))
     own, profit = TABLE.score[rows, SVM].mean(), found["payments"]["right"] * accuracy - cost
     assert profit.max() > found["premium"] + 10_000
@@ -111,7 +111,7 @@ def test_two_cheap_agents_that_check_each_other_are_a_route():
     result = contract(changed([0.8, 0.8, 0.3, 0.3, 0.9], [1, 1, 9, 9, 20]))
     route = result.options.loc[5]
     assert result.verdict == "routed"
-    assert re.fullmatch("'[ab]' and '[ab]', then 'e' where they disagree", route.option)
+    assert re.fullmatch("'[ab]' and '[ab]', then 'e' where they disagree", result.route)
     # They agree on 0.8 * 0.8 + 0.2 * 0.2 of the items, as their mistakes are all alike.
     assert route.cost == pytest.approx(2 + 0.32 * 20, abs=0.6)
     assert route.right == pytest.approx(0.64 + 0.32 * 0.9, abs=0.02)
@@ -121,7 +121,7 @@ def test_a_provider_routes_by_group():
     table, easy = changed([0.3, 0.3, 0.3, 0.2, 0.9], [8, 8, 8, 1, 9]), TABLE.label < 5
     table.score[easy, 3], table.answer[easy, 3] = 1, TABLE.label[easy, None]
     result = contract(replace(table, group=np.where(easy, "easy", "hard")))
-    assert result.verdict == "routed" and "by their features" in result.options.option[5]
+    assert result.verdict == "routed" and "by their features" in result.route
     assert result.options.cost[5] == pytest.approx(5, abs=0.3)
 
 

@@ -60,6 +60,7 @@ class ContractResult:
             expected pay of the rule that would induce it (NaN if none can), and whether that rule
             is `routed`. With a rule, the provider's best route follows the agents.
         num_agents: How many rows of `options` are agents.
+        route: What the best route does, in words; None if `options` has none.
         same_agent: On how many seeds this agent was the wanted one.
         held_out: None if no split had a rule.
         without_margin: The same for rules that leave the provider indifferent.
@@ -72,6 +73,7 @@ class ContractResult:
     rival: int | None
     options: pd.DataFrame
     num_agents: int
+    route: str | None
     value: float | None
     margin: float
     seeds: tuple[int, ...]
@@ -104,7 +106,10 @@ class ContractResult:
         """Returns plain values for JSON, with None for what is not known."""
         rival = None if self.rival is None else self.options.option[self.rival]
         names = "verdict", "agent", "payments", "expected_pay", "honest_price", "premium"
-        found = {name: getattr(self, name) for name in names} | {"rival": rival}
+        found = {name: getattr(self, name) for name in names} | {
+            "rival": rival,
+            "route": self.route,
+        }
         found |= {name: getattr(self, name) for name in ("value", "margin", "seeds", "same_agent")}
         for name in ("held_out", "without_margin"):
             found[name] = getattr(self, name) and asdict(getattr(self, name))
@@ -113,6 +118,8 @@ class ContractResult:
 
     def name(self, row: int) -> str:
         """Returns what a sentence calls an option."""
+        if row == self.num_agents and self.route is not None:
+            return self.route
         name = self.options.option[row]
         return quoted(name) if row < self.num_agents else name
 

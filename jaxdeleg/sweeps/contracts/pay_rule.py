@@ -75,7 +75,9 @@ def contract(
     ruled = verdict in ("induced", "routed")
     options = _options(table, offer)
     payments = dict(zip(OUTCOMES, offer.rules.payments[wanted].tolist(), strict=True))
+    route = None
     if ruled and offer.route_figures.usable:
+        route = _route_in_words(offer, table.agents)
         options = _with_route(options, offer, len(table.agents))
     return ContractResult(
         verdict=verdict,
@@ -85,6 +87,7 @@ def contract(
         rival=_rival(options, wanted, ruled),
         options=options,
         num_agents=len(table.agents),
+        route=route,
         value=model.value,
         margin=model.margin,
         seeds=result.seeds,
@@ -151,20 +154,24 @@ def _options(table: AnswerTable, offer: Offer) -> pd.DataFrame:
     )
 
 
-def _with_route(options: pd.DataFrame, offer: Offer, agents: int) -> pd.DataFrame:
-    """Adds the provider's best route, between the agents and the free options."""
+def _route_in_words(offer: Offer, agents: Iterable[str]) -> str:
     route, figures = offer.route, offer.route_figures
-    names = [*map(quoted, options.option[:agents]), *FREE_OPTIONS]
+    names = [*map(quoted, agents), *FREE_OPTIONS]
     first, witness, second = (names[at] for at in (route.first, route.witness, route.second))
     share = f"{figures.passed_on:.0%}" if figures.passed_on >= 0.01 else "under 1%"
-    name = {
+    return {
         Signal.CONFIDENCE: f"{first}, then {second} on its least sure {share} of items",
         Signal.AGREEMENT: f"{first} and {witness}, then {second} where they disagree",
         Signal.FEATURES: f"{first}, but {second} on {share} of items, chosen by their features",
     }[Signal(int(route.signal))]
+
+
+def _with_route(options: pd.DataFrame, offer: Offer, agents: int) -> pd.DataFrame:
+    """Adds the provider's best route, between the agents and the free options."""
+    figures = offer.route_figures
     profit = figures.probs @ offer.rules.payments[offer.wanted] - figures.cost
     values = *figures.probs, figures.cost, figures.errors[offer.wanted, 0], profit, np.nan
-    row = pd.DataFrame([[name, *map(float, values), False]], columns=options.columns)
+    row = pd.DataFrame([["the best route", *map(float, values), False]], columns=options.columns)
     return pd.concat([options[:agents], row, options[agents:]], ignore_index=True)
 
 
