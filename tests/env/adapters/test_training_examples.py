@@ -11,7 +11,7 @@ from scipy.special import expit
 from jaxdeleg.tables import synthetic
 from jaxdeleg.tables.splits import split
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 PLAIN = ["complement_the_pool.py", "set_a_price.py"]
 LIBRARIES = ["rejax", "skrl"]
 RUNNER = """
