@@ -1,7 +1,6 @@
 """A FrugalGPT-style cascade: ask agents in turn until one is confident enough."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar
 
 import jax
@@ -20,6 +19,8 @@ from jaxdeleg.tables.table import NO_ANSWER
 
 STAGES = 3
 MAX_ITEMS = 50_000
+ByCascade = Float[Array, "first low second high third"]
+"""Three agents in order, with the threshold of the first (low) and of the second (high)."""
 
 
 class CascadePolicy(StopLoop, struct.PyTreeNode):
@@ -73,7 +74,11 @@ class Cascade(OnShortlist, StagedLearner):
     """Tries every order of up to three shortlisted agents with every pair of thresholds.
 
     The thresholds are quantiles of each agent's confidence. The best cascade on the train and
-    validation items is kept. Cached confidences stand in for FrugalGPT's trained scorer.
+    validation items is kept. Cached confidences stand in for the trained scorer of FrugalGPT
+    (Chen, Zaharia and Zou 2023).
+
+    Attributes:
+        thresholds: How many quantiles to try for each agent.
     """
 
     max_agents: int = 6
@@ -92,18 +97,19 @@ class Cascade(OnShortlist, StagedLearner):
         quantiles = jnp.nanquantile(jnp.where(present, confidence, jnp.nan), levels, axis=1).T
         # The first threshold is always reached, so shorter cascades are among those tried.
         thresholds = jnp.pad(jnp.nan_to_num(quantiles), ((0, 0), (1, 0)), constant_values=-jnp.inf)
-        stops = present[:, None] & (confidence[:, None] >= thresholds[..., None])
+        # Thresholds rise, so an answer passes the first so many of them.
+        passed = present * (confidence[:, None] >= thresholds[..., None]).sum(1)
 
-        utility = _totals(score, stops, pay_all=False)
-        utility -= params.penalty(_totals(items.cost[..., 0].T, stops, pay_all=True))
-        utility = jnp.where(_distinct_stages(*stops.shape[:2]), utility, -jnp.inf)
+        total_score, total_cost = _totals(score, items.cost[..., 0].T, passed, self.thresholds)
+        utility = total_score - params.penalty(total_cost)
+        utility = jnp.where(_distinct_stages(*thresholds.shape), utility, -jnp.inf)
         first, low, second, high, third = jnp.unravel_index(utility.argmax(), utility.shape)
 
         agent = jnp.arange(items.num_agents)
         stage = jnp.select([agent == first, agent == second, agent == third], [0, 1, 2], STAGES)
         level = jnp.select([agent == first, agent == second], [low, high], 0)
         order = jnp.lexsort((-items.accuracy(), stage))
-        passes = stops[agent, level][order]
+        passes = (passed > level[:, None])[order]
         ends = passes & (jnp.cumsum(passes, 0) == 1)
         accuracy = ((ends * score[order]).sum(1) + items.mean(score[order].T)) / (ends.sum(1) + 1)
         threshold = thresholds[agent, level][order]
@@ -116,6 +122,14 @@ def exit_chances(
     """Returns where a cascade with sigmoid gates ends; the last stage has no threshold.
 
     Expected accuracy and cost under these chances are differentiable in the thresholds.
+
+    Args:
+        confidence: The confidence of each stage's answer.
+        threshold: One for each stage but the last.
+        temperature: The width of each gate, in units of confidence.
+
+    Returns:
+        The probability that an item ends at each stage.
     """
     gate = jax.nn.sigmoid((confidence[..., :-1] - threshold) / temperature)
     always = jnp.ones_like(confidence[..., :1])
@@ -129,22 +143,39 @@ def _confidence(answer: Array, confidence: Array, schema: Schema) -> Array:
 
 
 def _totals(
-    value: Float[Array, "agent item"], stops: Array, *, pay_all: bool
-) -> Float[Array, "first low second high third"]:
-    """Sums a value over the items, for every cascade at once.
+    score: Float[Array, "agent item"],
+    cost: Float[Array, "agent item"],
+    passed: Int[Array, "agent item"],
+    thresholds: int,
+) -> tuple[ByCascade, ByCascade]:
+    """Returns the summed score and cost of every cascade, in time linear in the items.
 
-    The value counts at every stage reached if `pay_all`, and otherwise only at the last.
+    For each pair of agents, the items go into a histogram by how many thresholds each agent
+    passes. Its running sums are the totals of the items that get past both.
     """
-    einsum = partial(jnp.einsum, precision="highest")
-    goes_on = (~stops).astype(value.dtype)
-    counted = value[:, None] * (jnp.ones_like(goes_on) if pay_all else stops)
-    second = einsum("ali,bhi->albh", goes_on, counted)
-    third = jax.lax.map(lambda last: einsum("ali,bhi->albh", goes_on, goes_on * last), value)
-    return (counted.sum(-1)[:, :, None, None] + second)[..., None] + jnp.moveaxis(third, 0, -1)
+    agents, bins = len(passed), thresholds + 1
+    values = jnp.concatenate([score, cost]).T
+
+    def histogram(bin_of_item: Int[Array, " item"]) -> Array:
+        return jax.ops.segment_sum(values, bin_of_item, bins * bins)
+
+    pairs = (passed[:, None] * bins + passed).reshape(agents * agents, -1)
+    counts = jax.vmap(histogram)(pairs).reshape(agents, agents, bins, bins, 2, agents)
+    up_to = jnp.tri(bins, dtype=values.dtype)
+    beyond = jnp.einsum("lp,hq,abpqvc->valbhc", up_to, up_to, counts, precision="highest")
+
+    # The last bin of a stage takes in all items, as if no threshold were ever passed.
+    at_first, at_second = (jnp.eye(agents)[:, None, None, None], jnp.eye(agents)[:, None])
+    first, second = ((beyond * own).sum(-1, keepdims=True) for own in (at_first, at_second))
+    everything = first[:, :, -1:, :1, -1:]
+    reach_second, reach_third = second[:, :, :-1, :, -1:], beyond[:, :, :-1, :, :-1]
+    handed_on = first[0, :, :-1, :1, -1:] + second[0, :, :-1, :, :-1]
+    total_score, total_cost = everything + reach_second + reach_third
+    return total_score - handed_on, total_cost
 
 
-def _distinct_stages(agents: int, thresholds: int) -> np.ndarray:
+def _distinct_stages(agents: int, thresholds: int) -> Bool[Array, "first low second high third"]:
     """Marks the cascades in which no stage that can be reached repeats an agent."""
-    first, low, second, high, third = np.ix_(*map(range, [agents, thresholds] * 2 + [agents]))
+    first, low, second, high, third = jnp.ix_(*map(jnp.arange, [agents, thresholds] * 2 + [agents]))
     rest = (high == 0) | ((third != first) & (third != second))
     return (low == 0) | ((second != first) & rest)
