@@ -7,6 +7,8 @@ all that is public.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from jaxdeleg.version import __version__ as __version__
+
 if TYPE_CHECKING:  # The same names, for type checkers and editors.
     from jaxdeleg import diagnostics as diagnostics
     from jaxdeleg import env as env
@@ -36,7 +38,6 @@ if TYPE_CHECKING:  # The same names, for type checkers and editors.
     from jaxdeleg.tables import AnswerTable as AnswerTable
     from jaxdeleg.tables import load as load
 
-__version__ = "0.2.0"
 
 _PACKAGES = (
     "diagnostics",

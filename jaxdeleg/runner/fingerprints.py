@@ -15,8 +15,8 @@ from typing import Any
 import jax
 import numpy as np
 
-import jaxdeleg
 from jaxdeleg.tables import AnswerTable
+from jaxdeleg.version import __version__
 
 MAX_DEPTH = 10
 """Objects are described to this depth, which also ends any cycle."""
@@ -94,7 +94,7 @@ def environment() -> dict[str, str]:
     """Returns the versions and the devices at work."""
     device = jax.local_devices()[0]
     return {
-        "jaxdeleg": jaxdeleg.__version__,
+        "jaxdeleg": __version__,
         "python": platform.python_version(),
         **{name: version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")},
         "precision": jax.dtypes.canonicalize_dtype(float).name,

@@ -12,7 +12,6 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import safetensors.numpy
 
-import jaxdeleg
 from jaxdeleg.checks import check_range
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
@@ -25,6 +24,7 @@ from jaxdeleg.storage.formats import document, read_json
 from jaxdeleg.storage.paths import accessing, as_path, claim_folder, write_file
 from jaxdeleg.storage.streams import read_bytes
 from jaxdeleg.tables.features import Feature
+from jaxdeleg.version import __version__
 
 FORMAT = "jaxdeleg-policy"
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
@@ -63,7 +63,7 @@ def save_policy(choice: Choice | Savings, folder: str | PathLike[str]) -> Path:
     description = {
         "format": FORMAT,
         "version": VERSION,
-        "jaxdeleg": jaxdeleg.__version__,
+        "jaxdeleg": __version__,
         "seed": choice.seed,
         "verdict": verdict,
         **asdict(roster),
@@ -128,7 +128,7 @@ def load_policy(
         policy = LivePolicy(parts, roster)
     except Exception as error:  # Tracing a policy of another version can raise anything.
         raise InputError(
-            f"{folder}: jaxdeleg {jaxdeleg.__version__} cannot use this policy, saved by "
+            f"{folder}: jaxdeleg {__version__} cannot use this policy, saved by "
             f"{quoted(description.get('jaxdeleg'))}: {quoted(error, 120)}"
         ) from error
     if agents is not None:
