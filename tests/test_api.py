@@ -15,7 +15,7 @@ import jaxdeleg as jd
 from jaxdeleg.cli import app
 
 API = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-SECTIONS = dict(re.findall(r"^## (.*)\n((?s:.*?))(?=^## |\Z)", API, re.MULTILINE))
+SECTIONS = dict(re.findall(r"^### (.*)\n((?s:.*?))(?=^##|\Z)", API, re.MULTILINE))
 
 
 def rows(section):

@@ -67,9 +67,11 @@ def files(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def less_work():
-    """A sweep keeps two seeds, two cost weights and two default policies, with textbook DQN.
+@pytest.fixture
+def less_work(page):
+    """A sweep keeps two seeds, two cost weights and two default policies.
+
+    The README runs the real default DQN. Other pages get a briefly trained textbook one.
 
     No program is forgotten, so that later pages find those of earlier ones.
     """
@@ -77,7 +79,7 @@ def less_work():
     defaults = {name: registry.LEARNERS[name] for name in ("dqn", "best-single")}
 
     def lighter(learner):
-        if not isinstance(learner, jd.learn.DQN):
+        if page.name == "README.md" or not isinstance(learner, jd.learn.DQN):
             return learner
         own_parts = {"judge": learner.judge, "network": learner.network}
         return jd.learn.DQN.textbook(loop=jd.learn.QLearning(updates=20), **own_parts)
