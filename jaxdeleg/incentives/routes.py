@@ -23,7 +23,8 @@ LEVELS = np.array([0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9])
 """The quantiles of a signal that are tried as its threshold."""
 MIN_ITEMS = 30
 """A route needs its agents' rows on this many items, or on half of all."""
-_BLANK = -1.0  # The confidence of a reply without an answer.
+BLANK = -1.0
+"""The signal of a reply without an answer, or of one that its witness contradicts."""
 
 
 class Signal(enum.IntEnum):
@@ -92,7 +93,7 @@ class Routes(struct.PyTreeNode):
                 return jnp.nanquantile(values, levels, method="lower")
 
             if not len(levels):
-                return route._replace(threshold=route.threshold + _BLANK)
+                return route._replace(threshold=route.threshold + BLANK)
             thresholds = jax.lax.map(quantiles, route).ravel()
             repeated = jax.tree.map(lambda leaf: leaf.repeat(len(levels)), route)
             return repeated._replace(threshold=thresholds)
@@ -152,7 +153,7 @@ def _signal(route: Route, items: Items, forecast: Array) -> Float[Array, "item s
     answer = items.answer[:, route.first]
     blank = (answer == NO_ANSWER) & items.schema.has_answers
     sure = 0.0 if items.confidence is None else items.confidence[:, route.first]
-    reply = jnp.where(blank | (answer != items.answer[:, route.witness]), _BLANK, sure)
+    reply = jnp.where(blank | (answer != items.answer[:, route.witness]), BLANK, sure)
     lead = forecast[:, route.first] - forecast[:, route.second]
     return jnp.where(route.signal == Signal.FEATURES, lead[:, None], reply)
 

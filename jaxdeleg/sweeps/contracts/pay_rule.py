@@ -16,7 +16,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.games import Status
 from jaxdeleg.incentives.efforts import FREE_OPTIONS, OUTCOMES
 from jaxdeleg.incentives.provider import MARGIN, SUFFIXES, Offer, ProviderContract
-from jaxdeleg.incentives.routes import Signal
+from jaxdeleg.incentives.routes import BLANK, Signal
 from jaxdeleg.messages import counted, listed, quoted
 from jaxdeleg.sweeps.contracts.contract_result import ContractResult, HeldOut, Verdict
 from jaxdeleg.sweeps.intervals import LEVEL, Interval
@@ -159,8 +159,10 @@ def _route_in_words(offer: Offer, agents: Iterable[str]) -> str:
     names = [*map(quoted, agents), *FREE_OPTIONS]
     first, witness, second = (names[at] for at in (route.first, route.witness, route.second))
     share = f"{figures.passed_on:.0%}" if figures.passed_on >= 0.01 else "under 1%"
+    blank = route.threshold == BLANK
+    unsure = "where it gives no answer" if blank else f"on its least sure {share} of items"
     return {
-        Signal.CONFIDENCE: f"{first}, then {second} on its least sure {share} of items",
+        Signal.CONFIDENCE: f"{first}, then {second} {unsure}",
         Signal.AGREEMENT: f"{first} and {witness}, then {second} where they disagree",
         Signal.FEATURES: f"{first}, but {second} on {share} of items, chosen by their features",
     }[Signal(int(route.signal))]
