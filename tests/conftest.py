@@ -9,10 +9,12 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+
+from jaxdeleg.runner.garbage import rare_collections
 
 LEVEL = "xla_backend_optimization_level"
 SLOWEST = ("test_conformance.py", "test_docs.py", "test_sweep.py", "test_training_examples.py")
@@ -22,12 +24,15 @@ QUICKER_STILL = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     """Uses the environment, which workers and the commands that tests start inherit."""
-    gc.set_threshold(200_000)  # Tracing makes very many objects.
+    collecting = ExitStack()
+    collecting.enter_context(rare_collections())
+    config.add_cleanup(collecting.close)
     if hasattr(config, "workerinput"):
         return
     config.option.loadscopereorder = False  # It would sort files by their number of tests.
     cache = tempfile.TemporaryDirectory(prefix="jaxdeleg-tests-")
     config.add_cleanup(cache.cleanup)
+    os.environ["JAXDELEG_CACHE"] = cache.name
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache.name)
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

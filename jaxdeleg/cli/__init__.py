@@ -1,6 +1,5 @@
 """The `jaxdeleg` command. Each subcommand imports its heavy dependencies when it runs."""
 
-import gc
 import io
 import os
 import sys
@@ -10,6 +9,7 @@ import typer
 from jaxdeleg.cli import aggregate, bench, contract, inspect, policies, run, solve
 from jaxdeleg.cli.terminal import plain
 from jaxdeleg.errors import InputError
+from jaxdeleg.runner.garbage import rare_collections
 from jaxdeleg.storage.paths import explained
 
 app = typer.Typer(
@@ -29,13 +29,13 @@ app.command()(bench.bench)
 
 def main() -> None:
     """Runs the command. Bad input ends in one line on standard error and exit status 2."""
-    # Loading a cached program makes XLA log pages of false alarms about processor features.
+    # Loading from JAX's own cache makes XLA log pages of false alarms about processor features.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    gc.set_threshold(200_000)  # Imports and tracing make very many objects, and little garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack the letters of a name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
+        with rare_collections():
+            app()
     except (InputError, OSError, MemoryError) as error:
         message = explained(error) if isinstance(error, OSError) else error
         print(f"jaxdeleg: {plain(message) or 'out of memory'}", file=sys.stderr)

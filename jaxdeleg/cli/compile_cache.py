@@ -1,14 +1,13 @@
-"""Keeps compiled programs on disk, so that a second run on a table of that shape starts fast."""
-
-import os
-from pathlib import Path
+"""Turns on JAX's own cache, for what the runner does not keep: users' learners and the solvers."""
 
 
 def use_compile_cache() -> None:
-    """Points JAX's cache at the user's cache folder, unless JAX's own settings say otherwise."""
+    """Puts JAX's cache in the runner's folder and under its limit, unless it is set already."""
     import jax
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jaxdeleg"))
+    from jaxdeleg.runner import cache
+
+    if jax.config.values["jax_compilation_cache_dir"] is None and (folder := cache.folder()):
+        cache.trim(folder)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -9,13 +9,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.env.types import Action, EnvParams, Info, State, View
 from jaxdeleg.judges import ANY_AGENT, Verdict
+from jaxdeleg.numerics.xla import unrolled
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.table import NO_ANSWER
 
 BUDGET_SLACK = 1 + 1e-6
 """Lets three calls at 0.1 fit a budget of 0.3 in spite of rounding."""
-MAX_UNROLLED = 7
-"""Sums over up to this many cells are written out term by term."""
 
 
 @jax.jit
@@ -120,7 +119,7 @@ def legal_agents(
 
 def _total(cells: Array) -> Array:
     """Returns the sum. Under `vmap` on a CPU, a short reduction stops XLA from vectorising."""
-    if cells.size > MAX_UNROLLED:
+    if not unrolled(cells.size):
         return cells.sum()
     return functools.reduce(jax.lax.add, jnp.unstack(cells.ravel()))
 

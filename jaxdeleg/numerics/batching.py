@@ -1,6 +1,7 @@
 """Lets a plain `jax.vmap` work through a large batch in chunks that stay in the cache."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -48,23 +49,40 @@ def in_chunks(kernel: Callable[..., Any], footprint: int) -> Callable[..., Any]:
     return single
 
 
-def _run(kernel: Callable[..., Any], chunk: int, arrays: tuple[Array, ...]) -> Any:
-    """Applies the kernel to each chunk and writes its results in place."""
-    size = len(arrays[0])
-    if 0 < size <= chunk:
-        return kernel(*arrays)
-    kernel = jax.jit(kernel)  # Traced once, for the shapes and for the loop.
+def by_chunks(apply: Callable[[Any], Any], size: int, chunk: int, needed: Any = None) -> Any:
+    """Returns the results for a whole batch, which one loop writes in place, a chunk at a time.
+
+    Args:
+        apply: Returns the results of the chunk that starts at a position.
+        size: The length of the batch; at least that of a chunk.
+        chunk: The length of each of `apply`'s results.
+        needed: How many of the first results are needed. Chunks past them are left as zeros.
+    """
+    jitted = jax.jit(apply)  # Traced once, for the results' shapes and for the loop.
 
     def fill(index: Array, results: Any) -> Any:
-        # The last chunk overlaps the one before it, which spares padding and a second copy.
+        # The last chunk overlaps the one before it, as a remainder would be compiled again.
         start = jnp.minimum(index * chunk, size - chunk)
-        return jax.tree.map(
-            lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0),
-            results,
-            kernel(*(jax.lax.dynamic_slice_in_dim(array, start, chunk) for array in arrays)),
-        )
+        write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return jax.tree.map(write, results, jitted(start))
 
-    one_chunk = [jnp.zeros((chunk, *array.shape[1:]), array.dtype) for array in arrays]
-    shapes = jax.eval_shape(kernel, *one_chunk)
+    shapes = jitted.eval_shape(0)
     empty = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape[1:]), leaf.dtype), shapes)
-    return jax.lax.fori_loop(0, -(-size // chunk), fill, empty) if size else empty
+    return jax.lax.fori_loop(0, -(-(size if needed is None else needed) // chunk), fill, empty)
+
+
+def chunk_at(batch: Any, start: Array, chunk: int) -> Any:
+    """Returns a chunk of every array in a pytree."""
+    return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, chunk), batch)
+
+
+def _run(kernel: Callable[..., Any], chunk: int, arrays: tuple[Array, ...]) -> Any:
+    size = len(arrays[0])
+    if size > chunk:
+        return by_chunks(lambda start: kernel(*chunk_at(arrays, start, chunk)), size, chunk)
+    if size:
+        return kernel(*arrays)
+    # A kernel need not accept an empty batch.
+    one_chunk = [jax.ShapeDtypeStruct((chunk, *array.shape[1:]), array.dtype) for array in arrays]
+    shapes = jax.eval_shape(kernel, *one_chunk)
+    return jax.tree.map(lambda leaf: jnp.zeros((0, *leaf.shape[1:]), leaf.dtype), shapes)

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-FEW = 8
+from jaxdeleg.numerics.xla import uniform_bits, unrolled
 
 
 def luck_and_key(key: PRNGKeyArray) -> tuple[Float[Array, " 2"], PRNGKeyArray]:
     """Returns two uniform draws from [0, 1) and a key to hand on, for the price of one split."""
     own, other = jax.random.split(key)
-    return (jax.random.key_data(own)[-2:] >> 8) / (1 << 24), other
+    return (uniform_bits(own, slice(-2, None)) >> 8) / (1 << 24), other
 
 
 def drawn(thresholds: Float[Array, "*#draw step"], luck: Float[Array, "*#draw"]) -> Array:
@@ -28,6 +28,6 @@ def draw(chances: Float[Array, " option"], luck: Float[Array, ""]) -> Int[Array,
 
 def running_sum(chances: Float[Array, " option"]) -> Float[Array, " option"]:
     """Returns `cumsum`. For a few options, plain additions fuse with their neighbours."""
-    if len(chances) > FEW:
+    if not unrolled(len(chances)):
         return chances.cumsum()
     return jnp.stack(list(accumulate(chances[at] for at in range(len(chances)))))

@@ -1,13 +1,21 @@
-"""XLA's settings for programs that are compiled about as often as they are run."""
+"""All tuning for XLA. None of it changes a result beyond rounding.
 
+`JAXDELEG_XLA_TUNING=off` turns it off, which shows whether XLA is to blame for a fault.
+"""
+
+import os
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import Jaxpr, subjaxprs
+from jaxtyping import Array, PRNGKeyArray, UInt32
 
-from jaxdeleg.numerics.solving import stored
+Tree = TypeVar("Tree")
 
+TUNED = os.environ.get("JAXDELEG_XLA_TUNING", "").lower() != "off"
+"""Read once, since JAX keeps what it has traced."""
 QUICK_COMPILE: dict[str, Any] = {
     # These halve the time to compile, for code that runs about a tenth slower.
     "xla_backend_optimization_level": 1,
@@ -21,28 +29,74 @@ QUICK_COMPILE: dict[str, Any] = {
 AGAINST_STORED = "cse_barrier_expander", "small-while-loop-hoisting"
 """One pass undoes `stored`, and the other cannot compile it. That one makes scatters several times
 as fast, so both stay on in a program that stores nothing."""
+MAX_UNROLLED = 7
+VECTOR_WIDTH = 32 if TUNED else 1
+"""On a CPU, XLA vectorises a batch only if its size is a multiple of this."""
 
 
-def compile_quickly(traced: jax.stages.Traced) -> jax.stages.Compiled:
-    """Compiles a traced function with the quick settings, and heeds `stored`."""
-    return traced.lower().compile(compiler_options(_stores(traced.jaxpr.jaxpr)))
+def stored(values: Tree) -> Tree:
+    """Returns the values as they are, and has XLA compute them once and keep them.
+
+    On a CPU, XLA copies a chain of cheap steps into every kernel that reads its result, even one
+    that reads each number ten times. It heeds this fully only under `options_for`, as in a sweep.
+    """
+    return jax.lax.optimization_barrier(values) if TUNED else values
+
+
+def batched_like(inputs: Any, carry: Tree) -> Tree:
+    """Returns a loop's first carry as it is, but batched by every `vmap` that batches an input.
+
+    Otherwise `vmap` traces the loop's body again and again to find out what becomes batched, which
+    takes seconds. Scalar integers are taken for counters that all of a batch shares.
+    """
+    traced = [leaf for leaf in jax.tree.leaves(inputs) if isinstance(leaf, jax.core.Tracer)]
+    if not traced or not TUNED:
+        return carry
+    firsts = [leaf[(0,) * leaf.ndim] for leaf in traced if leaf.size]
+    # To `vmap` this depends on every input; XLA sees a constant, and drops all of it.
+    always = jnp.stack([first == first for first in firsts]).all() | True
+
+    def batched(leaf: Array) -> Array:
+        is_counter = not jnp.ndim(leaf) and jnp.issubdtype(jnp.result_type(leaf), jnp.integer)
+        return leaf if is_counter else jax.lax.select(always, leaf, leaf)
+
+    return jax.tree.map(batched, carry)
+
+
+def unrolled(steps: int) -> bool:
+    """Returns whether to write out so many steps one by one, so that XLA fuses them with others."""
+    return TUNED and steps <= MAX_UNROLLED
+
+
+def uniform_bits(key: PRNGKeyArray, words: int | slice = -1) -> UInt32[Array, "*word"]:
+    """Returns 32-bit words of a key that comes from a split and is used for nothing else.
+
+    Such a key is random already, and hashing it again is slow on a CPU. A key has at least two
+    words. The switch leaves this alone, so that a seed draws the same numbers either way.
+    """
+    return jax.random.key_data(key)[words]
+
+
+def options_for(traced: jax.stages.Traced) -> dict[str, Any]:
+    """Returns the options with which a traced function compiles quickly, and heeds `stored`."""
+    return compiler_options(_stores(traced.jaxpr.jaxpr))
 
 
 @cache
 def compiler_options(heed_stored: bool = False) -> dict[str, Any]:
     """Returns those of the quick settings that apply to this device and this release of XLA."""
-    if jax.default_backend() != "cpu":
+    if not TUNED or jax.default_backend() != "cpu":
         return {}
     passes = ",".join([QUICK_COMPILE["xla_disable_hlo_passes"], *AGAINST_STORED * heed_stored])
     wanted = QUICK_COMPILE | {"xla_disable_hlo_passes": passes}
-    if _work(wanted):
+    if _are_accepted(wanted):
         return wanted
-    return {name: value for name, value in wanted.items() if _work({name: value})}
+    return {name: value for name, value in wanted.items() if _are_accepted({name: value})}
 
 
-def _work(options: dict[str, Any]) -> bool:
+def _are_accepted(options: dict[str, Any]) -> bool:
     def probe(start: Any) -> Any:
-        return jax.lax.while_loop(lambda each: each < 9, lambda each: stored(each) + 1, start)
+        return jax.lax.while_loop(lambda count: count < 9, lambda count: stored(count) + 1, start)
 
     try:
         jax.jit(probe).lower(0.0).compile(options)

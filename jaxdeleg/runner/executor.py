@@ -1,10 +1,10 @@
 """Runs jobs on all cores, devices and hosts, and gathers their results."""
 
-import gc
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.messages import quoted
 from jaxdeleg.runner.checkpoint import Chunk, Ledger
 from jaxdeleg.runner.chunks import Capacity, cores
+from jaxdeleg.runner.garbage import rare_collections
 from jaxdeleg.runner.jobs import Execution, Job, Rehearsal, SharedResults
 from jaxdeleg.runner.programs import MAX_PROGRAMS, Program
 
@@ -26,7 +27,13 @@ Progress = Callable[[str, int, int], None]
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds spent on one job, summed over threads, which overlap."""
+    """Seconds spent on one job, summed over threads, which overlap.
+
+    Attributes:
+        compile: Tracing and compiling its programs, or loading them. A program that several jobs
+            share counts for the first.
+        run: Running them.
+    """
 
     compile: float = 0.0
     run: float = 0.0
@@ -58,9 +65,9 @@ def run_jobs(
     common, shared = capacity.replicate(common), SharedResults()
 
     result_types: list[Any] = []
-    compiling: list[list[Future[float]]] = []
+    new_programs: list[list[Program]] = []
     running: list[list[Future[Chunk]]] = []
-    with _rare_collections(), _pool(cores()) as compiler, _pool(capacity.threads) as worker:
+    with rare_collections(), _pool(cores()) as compiler, _pool(capacity.threads) as worker:
         for index, job in enumerate(jobs):
             if index >= JOBS_AHEAD:
                 wait(running[index - JOBS_AHEAD])
@@ -69,40 +76,60 @@ def run_jobs(
             with job.guard():
                 result_types.append(job.work(rehearsal, common, np.zeros(size, int)))
             own = done.missing(index)[(hosts.rank + index) % hosts.count :: hosts.count]
-            compiling.append([compiler(_compile, new) for new in rehearsal.new if len(own)])
-            running.append([])
-            for start in range(0, len(own), size):
-                execution = Execution([*rehearsal.programs], shared)
-                rows = own[start : start + size]
-                running[index].append(worker(_run, job, index, execution, common, rows, size))
+            new_programs.append(rehearsal.new)
+            for program in rehearsal.new if len(own) else ():
+                compiler(program.executable)  # An error is raised again where a chunk needs it.
+            task = _Task(job, index, rehearsal, shared, common, size)
+            starts = range(0, len(own), size)
+            running.append([worker(task.run, own[start : start + size]) for start in starts])
 
         # Most faults show while tracing, so nothing has been saved if a job has one.
         finished = (future.result() for future in as_completed(f for j in running for f in j))
         while not done.complete:
             done.add(ledger.enter(finished))
-        compile_seconds = [sum(future.result() for future in futures) for futures in compiling]
 
     results, timings = [], dict.fromkeys((job.name for job in jobs), Timing())
-    for job, chunks, types, seconds in zip(
-        jobs, done.chunks, result_types, compile_seconds, strict=True
-    ):
+    for job, chunks, types, new in zip(jobs, done.chunks, result_types, new_programs, strict=True):
         results.append(_joined(job, chunks, types, ledger))
-        timings[job.name] += Timing(seconds, sum(chunk.seconds for chunk in chunks))
+        compiling = sum(program.seconds for program in new)
+        timings[job.name] += Timing(compiling, sum(chunk.seconds for chunk in chunks))
     return results, timings
 
 
-def _compile(program: Program) -> float:
-    program.executable()
-    return program.seconds
+@dataclass(frozen=True)
+class _Task:
+    """A job with its programs for chunks of one size."""
 
+    job: Job
+    index: int
+    rehearsal: Rehearsal
+    shared: SharedResults
+    common: Any
+    size: int
 
-def _run(
-    job: Job, index: int, execution: Execution, common: Any, rows: np.ndarray, size: int
-) -> Chunk:
-    with job.guard():
-        result = job.work(execution, common, np.resize(rows, size))  # Repeats fill a short chunk.
-        leaves = [leaf[: len(rows)] for leaf in jax.device_get(jax.tree.leaves(result))]
-    return Chunk(index, rows, execution.seconds, leaves)
+    def run(self, rows: np.ndarray) -> Chunk:
+        """Runs up to `size` rows; in two halves, if the device has no room for them."""
+        execution = Execution([*self.rehearsal.programs], self.shared)
+        with self.job.guard():
+            try:
+                # Repeated rows fill a short chunk.
+                result = self.job.work(execution, self.common, np.resize(rows, self.size))
+                leaves = [leaf[: len(rows)] for leaf in jax.device_get(jax.tree.leaves(result))]
+                return Chunk(self.index, rows, execution.seconds, leaves)
+            except jax.errors.JaxRuntimeError as error:
+                divisible = self.size > len(self.rehearsal.devices)
+                if "RESOURCE_EXHAUSTED" not in str(error) or not divisible:
+                    raise
+        return self._run_in_halves(rows)
+
+    def _run_in_halves(self, rows: np.ndarray) -> Chunk:
+        devices = self.rehearsal.devices
+        size = len(devices) * math.ceil(self.size / len(devices) / 2)
+        smaller = replace(self, rehearsal=Rehearsal(devices), size=size)
+        self.job.work(smaller.rehearsal, self.common, np.zeros(size, int))
+        parts = [smaller.run(half) for half in (rows[:size], rows[size:]) if len(half)]
+        leaves = [np.concatenate(leaf) for leaf in zip(*(p.leaves for p in parts), strict=True)]
+        return Chunk(self.index, rows, sum(part.seconds for part in parts), leaves)
 
 
 class _Finished:
@@ -169,14 +196,3 @@ def _pool(threads: int) -> Iterator[Callable[..., Future[Any]]]:
         yield lambda function, *args: pool.submit(jax.enable_x64(x64)(function), *args)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Tracing makes so many objects that Python would spend half its time looking for garbage."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000, *usual[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)

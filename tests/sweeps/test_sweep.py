@@ -95,7 +95,8 @@ def test_a_seed_gives_the_same_weights_in_another_process():
     )
     first, second = (
         subprocess.check_output(
-            [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": each}
+            [sys.executable, "-c", script],
+            env=os.environ | {"PYTHONHASHSEED": each, "JAXDELEG_CACHE": "off"},
         )
         for each in "12"
     )

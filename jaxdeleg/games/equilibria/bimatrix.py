@@ -18,6 +18,7 @@ from jaxdeleg.numerics.linear import with_implicit_gradient
 from jaxdeleg.numerics.precision import binary_scale, gap_tolerance
 from jaxdeleg.numerics.solving import Numbers, matmul, select, solver
 from jaxdeleg.numerics.status import status_of
+from jaxdeleg.numerics.xla import stored
 
 MAX_BASES = 13_000  # An 8x8 game has 12,869.
 MAX_ACTIONS = 64
@@ -81,9 +82,7 @@ def _enumerate(
     """Solves a chunk of games. Two vertices are an equilibrium if no action is slack in both."""
     games, rows, columns = row_payoffs.shape
     # Each player's payoffs as [the other's action, own action, game].
-    to_row, to_col = jax.lax.optimization_barrier(
-        (row_payoffs.transpose(2, 1, 0), col_payoffs.transpose(1, 2, 0))
-    )
+    to_row, to_col = stored((row_payoffs.transpose(2, 1, 0), col_payoffs.transpose(1, 2, 0)))
     row_minors, row_doubts = vertices.shared_minors(to_col)
     col_minors, col_doubts = vertices.shared_minors(to_row)
     row_slack = vertices.slack_constraints(row_minors, rows, columns, first_bit=0)

@@ -26,6 +26,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxdeleg.numerics.precision import binary_scale, tie_tolerance
+from jaxdeleg.numerics.xla import stored
 
 # A set of constraints as bits, 32 to a word. A vertex is known by its slack constraints.
 Bits = tuple[UInt32[Array, "..."], ...]
@@ -162,7 +163,7 @@ def shared_minors(
             known = (jnp.abs(minors) + error < reach * step) | (lost & (residues == 0))
             minors = jnp.where(known, residues * step, jnp.where(lost, 0, minors))
             error = jnp.where(known, 0, jnp.where(lost, 2 * error, error))
-            level, error, residues, doubt = jax.lax.optimization_barrier(
+            level, error, residues, doubt = stored(
                 (jnp.where(exact, minors, tied), error, residues, exact & lost & ~known)
             )
             levels.append(level)
@@ -170,7 +171,7 @@ def shared_minors(
             step *= unit
         return jnp.concatenate(levels), jnp.concatenate(doubts)
 
-    return jax.lax.optimization_barrier(jax.lax.cond(exact.any(), with_integers, with_ties))
+    return stored(jax.lax.cond(exact.any(), with_integers, with_ties))
 
 
 def _expand(
@@ -189,7 +190,7 @@ def _expand(
     if error_below is not None:
         error += sum(jnp.abs(entry) * take(error_below, smaller) for entry, smaller in pairs)
     tied = jnp.where(jnp.abs(minors) > tie_tolerance(cells) * size, minors, 0)
-    return jax.lax.optimization_barrier(tied), minors, error
+    return stored(tied), minors, error
 
 
 def _alternating_sum(terms: list[Array]) -> Array:

@@ -15,6 +15,7 @@ from jaxdeleg.numerics.batching import in_chunks
 from jaxdeleg.numerics.precision import tie_tolerance
 from jaxdeleg.numerics.solving import Numbers, matmul, solver
 from jaxdeleg.numerics.status import all_finite, status_of
+from jaxdeleg.numerics.xla import stored
 
 MAX_SPLITS = 600_000
 
@@ -46,7 +47,7 @@ def maximin_share(values: Numbers, bundles: int, kind: str = "chores") -> Float[
 
     def search(costs: Float[Array, "case item"]) -> Float[Array, " case"]:
         # Behind the barrier, XLA does not spend its compile time on unpacking a constant.
-        members = jax.lax.optimization_barrier(splits)[..., None] >> np.arange(items) & 1
+        members = stored(splits)[..., None] >> np.arange(items) & 1
         loads = [matmul(each.astype(costs.dtype), costs.T) for each in members]
         return functools.reduce(jnp.maximum, loads).min(0)
 

@@ -22,8 +22,8 @@ from jaxdeleg.learn.teams.advantages import (
     standardised,
     value_loss,
 )
-from jaxdeleg.numerics.descent import batched_like
 from jaxdeleg.numerics.draws import drawn
+from jaxdeleg.numerics.xla import batched_like
 
 CRITICS = ("local", "central", "counterfactual", "exact")
 ILLEGAL = -1e9

@@ -17,7 +17,8 @@ from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Verdict, View
 from jaxdeleg.judges import SoloJudge
 from jaxdeleg.learn.rl.networks import QNetwork
 from jaxdeleg.learn.rl.qlearning import Observation, masked
-from jaxdeleg.numerics.solving import select, stored
+from jaxdeleg.numerics.solving import select
+from jaxdeleg.numerics.xla import stored
 from jaxdeleg.policies.routers.by_accuracy import vote_weight
 
 

@@ -11,6 +11,7 @@ from jaxdeleg import env
 from jaxdeleg.env.core import score_verdict
 from jaxdeleg.learn.rl.qlearning import Observation, Outcome
 from jaxdeleg.learn.teams.gates import Floor, Team
+from jaxdeleg.numerics.xla import uniform_bits
 
 
 class Meeting(struct.PyTreeNode):
@@ -46,7 +47,7 @@ class Volunteering(struct.PyTreeNode):
         return 2 * self.team.rounds
 
     def reset(self, key: PRNGKeyArray) -> tuple[Meeting, Observation]:
-        return self.start(self.items[jax.random.key_data(key)[-1] % len(self.items)])
+        return self.start(self.items[uniform_bits(key) % len(self.items)])
 
     @jax.jit
     def start(self, item: env.Items) -> tuple[Meeting, Observation]:

@@ -1,0 +1,82 @@
+"""Turns compiled programs into bytes and back, without pickle.
+
+This is the one place that goes beneath JAX's public interface, to the calls that its own cache
+makes. Callers compile instead if anything here raises.
+"""
+
+import math
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+
+Executable = Callable[[Any, Any], Any]
+"""A compiled function of the common arrays and a chunk's rows."""
+
+
+def shardings(devices: tuple[Any, ...]) -> tuple[Sharding, Sharding]:
+    """Returns how common arrays are copied to all devices, and how rows are dealt out to them."""
+    if len(devices) == 1:
+        return SingleDeviceSharding(devices[0]), SingleDeviceSharding(devices[0])
+    mesh = Mesh(devices, "row")
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("row"))
+
+
+def unheard_of(name: str) -> str:
+    """Returns a name for a program to be serialised, under which JAX's own cache cannot hold it.
+
+    A program that was itself loaded serialises without its machine code, and fails only when run.
+    """
+    return f"{name}_{uuid.uuid4().hex}"
+
+
+def outside_jax_cache() -> AbstractContextManager[Any]:
+    """Spares JAX's own cache the programs that this thread compiles, if this release allows."""
+    try:
+        from jax._src.config import persistent_cache_min_compile_time_secs
+
+        return persistent_cache_min_compile_time_secs(math.inf)
+    except (ImportError, TypeError):
+        return nullcontext()
+
+
+def serialise(compiled: jax.stages.Compiled) -> bytes:
+    """Returns the machine code of a program that was compiled with `keep_unused`."""
+    native: Any = compiled.runtime_executable()
+    if len(native.get_parameter_layouts()) != compiled.in_tree.num_leaves:
+        raise ValueError("the program takes constants or tokens beside its arguments")
+    return _without_hints(native.client.serialize_executable(native))
+
+
+def deserialise(code: bytes, devices: tuple[Any, ...], result_types: Any) -> Executable:
+    """Undoes `serialise`."""
+    from jaxlib import lapack, xla_client
+
+    if b"lapack_" in code:  # JAX links these routines only when it lowers a call to one.
+        lapack.prepare_lapack_call("potrf", np.dtype(np.float32))
+    device_list = xla_client.DeviceList(devices)
+    native = devices[0].client.deserialize_executable(code, executable_devices=device_list)
+    execute, (copied, dealt) = native.execute_sharded, shardings(devices)
+    split = xla_client._xla.ExecuteResults.disassemble_into_single_device_arrays
+    types, structure = jax.tree.flatten(result_types)
+
+    def run(common: Any, rows: Any) -> Any:
+        arguments = jax.device_put(jax.tree.leaves(common), copied)
+        arguments += jax.device_put(jax.tree.leaves(rows), dealt)
+        return structure.unflatten(
+            jax.make_array_from_single_device_arrays(leaf.shape, dealt, parts)
+            for leaf, parts in zip(types, split(execute(arguments)), strict=True)
+        )
+
+    return run
+
+
+def _without_hints(code: bytes) -> bytes:
+    """jaxlib 0.10 takes two of LLVM's hints for features that the CPU lacks, and logs errors."""
+    for hint in (b"prefer-no-gather", b"prefer-no-scatter"):
+        code = code.replace(b"+" + hint, b"-" + hint)
+    return code
