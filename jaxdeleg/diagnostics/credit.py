@@ -1,6 +1,7 @@
-"""Each agent's credit for what a pool or a trained policy achieves.
+"""Credit assignment: each agent's share of what a pool or a trained policy achieves.
 
-A game says what any group of agents is worth; a division from `jaxdeleg.games` shares that out.
+A coalition game gives the value of every group of agents, and a rule from `jaxdeleg.games`, such as
+the Shapley value, divides the total among them.
 """
 
 from collections.abc import Callable
@@ -30,21 +31,24 @@ MAX_ENUMERATED = 13
 MAX_AGENTS = 500
 
 Game = Callable[[Members, PRNGKeyArray], Float[Array, ""]]
-_terms_of = jax.jit(EnvParams.of)
+_params_of = jax.jit(EnvParams.of)
 
 
 @dataclass(frozen=True, eq=False)
 class Credits:
-    """How the worth of all agents, less that of none, is divided.
+    """How the value of the whole pool, less that of no agent, is divided among the agents.
 
     Attributes:
-        agents: Each one's `credit`. If sampled, `standard_error` covers the random orders but not
-            the items. For proxies among few agents, `error` is the distance to the Shapley value.
-        nobody: The worth without any agent.
-        everyone: The worth with all.
+        agents: A row for each agent with its `credit`. If orders were sampled, `standard_error`
+            covers the sampling of orders but not of items. For proxies among few agents, `error` is
+            the difference from the Shapley value.
+        nobody: The value without any agent.
+        everyone: The value with all agents.
         division: The rule that was used.
-        excess: For the cores, the most that a group gains by leaving; stable if 0 or less.
-        values: Every coalition's worth by bitmask, if all were played, for `jaxdeleg.games`.
+        excess: For the cores, the most that a group gains by leaving. The split is stable if this
+            is at most 0.
+        values: Every coalition's value, indexed by bitmask, if all were evaluated. The solvers in
+            `jaxdeleg.games` take it.
     """
 
     agents: pd.DataFrame
@@ -68,14 +72,20 @@ def table_credit(
     """Credits agents with the accuracy of their first samples.
 
     Args:
+        table: The cached answers, with labels or scores.
         value: A group's worth: the accuracy of its plurality "vote" or its "weighted-vote", in
             which ties are split and no voters score chance; or its "coverage", the share of items
             on which a member is right.
-        division: One of `DIVISIONS`.
-        absent: An agent outside the group is "removed", answers at "random", or gives a "copy" of
-            a member's answers.
-        draws: The pairs of random orders, if sampled.
+        division: "shapley", "sampled", "leave-one-out", "proxy", "banzhaf", "least-core" or
+            "semicore".
+        absent: An agent outside the group is "removed", answers at "random", or gives a "copy" of a
+            member's answers.
+        draws: The number of pairs of random orders, if Shapley values are sampled.
         items: The most items to use.
+        seed: Fixes the subsample and all other random draws.
+
+    Returns:
+        Each agent's credit, and the accuracy with no agent and with all.
     """
     check_choice("value", value, "vote", "weighted-vote", "coverage")
     table = first_answers(scored_items(table, items, seed))
@@ -112,16 +122,25 @@ def policy_credit(
     Utility is net of prices, so an agent with a positive credit earns its price.
 
     Args:
-        policy: As from `SweepResult.policy`.
+        policy: A fitted policy, such as one from `SweepResult.policy`.
         table: Held-out items, with the agents that the policy was trained on.
-        cost_weight: With prices scaled by these items' costs; or the terms of training.
-        measure: The "utility", the "score" or the "cost" of an episode. The rest is as in
-            `table_credit`.
+        cost_weight: A cost weight, with prices scaled by these items' costs, or the `EnvParams` of
+            training.
+        division: "shapley", "sampled", "leave-one-out", "proxy", "banzhaf", "least-core" or
+            "semicore".
+        measure: The "utility", the "score" or the "cost" of an episode.
+        absent: What happens to an agent outside a coalition, as in `table_credit`.
+        draws: The number of pairs of random orders, if Shapley values are sampled.
+        items: The most items to use. A larger table is subsampled.
+        seed: Fixes the subsample and all other random draws.
+
+    Returns:
+        Each agent's credit, and the measure with no agent and with all.
     """
     check_choice("measure", measure, "utility", "score", "cost")
     table = scored_items(table, items, seed)
     cells = _checked_items(table, absent)
-    params = terms(cells, cost_weight)
+    params = env_params(cells, cost_weight)
 
     def game(members: Members, key: PRNGKeyArray) -> Array:
         mask_key, play_key = jax.random.split(key)
@@ -132,16 +151,16 @@ def policy_credit(
     return divide(game, table.agents, division, draws, seed, kind)
 
 
-def terms(items: Items, cost_weight: float | EnvParams) -> EnvParams:
-    """Returns the given terms, or those of the items at a cost weight."""
+def env_params(items: Items, cost_weight: float | EnvParams) -> EnvParams:
+    """Returns the given parameters, or those of these items at a cost weight."""
     if isinstance(cost_weight, EnvParams):
         return cost_weight
     check_number("cost_weight", cost_weight, 0)
-    return _terms_of(items, cost_weight)
+    return _params_of(items, cost_weight)
 
 
 def with_members(items: Items, members: Members, absent: str, key: PRNGKeyArray) -> Items:
-    """Returns the items with the other agents removed or replaced. A stand-in keeps the price."""
+    """Returns the items with non-members removed or replaced. A replacement keeps the price."""
     is_in = members[:, None]
     if absent == "removed":
         return items.replace(available=items.available & is_in)
@@ -196,7 +215,8 @@ def divide(
             exact = {} if values is None else {"error": credit - games.shapley(values).credit}
             return result | {"credit": credit} | exact
         if division in ("shapley", "banzhaf"):
-            return result | {"credit": getattr(games, division)(values).credit}
+            rule = games.shapley if division == "shapley" else games.banzhaf
+            return result | {"credit": rule(values).credit}
         if division == "semicore":
             split = games.semicore(source, players, kind=kind)
         else:

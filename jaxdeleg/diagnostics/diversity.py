@@ -30,9 +30,10 @@ MAX_TEAM_AGENTS = 12
 
 
 class FocalDiversity(NamedTuple):
-    """From 0 (members fail together) to 1 (never two at once).
+    """Focal diversity, from 0 (members always fail together) to 1 (no two fail at once).
 
     Attributes:
+        team: The mean over the members.
         members: Each member's value, on the items that it got wrong; 0 outside the team.
         never_wrong: The members that have no such item, and are given 1.
     """
@@ -45,10 +46,16 @@ class FocalDiversity(NamedTuple):
 def focal_diversity(
     correct: Bool[AnyArray, "item agent"], team: Bool[AnyArray, "*item agent"] | bool = True
 ) -> FocalDiversity:
-    """Returns how seldom others fail when one member does. Items need two members to count.
+    """Measures how seldom the other members fail when one does, as in MARL-Focal.
+
+    Only items with at least two members count.
 
     Args:
-        team: Who is in, on all items or on each.
+        correct: Whether each agent is right on each item.
+        team: Marks the members, for all items or for each item.
+
+    Returns:
+        The diversity of the team and of each member.
     """
     xp = namespace(correct, team)
     present = xp.broadcast_to(team, correct.shape)
@@ -56,46 +63,54 @@ def focal_diversity(
     present = present & (size > 1)[:, None]
     wrong = 1.0 * (present & (correct == 0))
     failures = wrong.sum(-1)
-    one = product(ratio(failures, size), wrong)
-    two = product(ratio(failures * (failures - 1), size * (size - 1)), wrong)
+    one_fails = product(ratio(failures, size), wrong)
+    two_fail = product(ratio(failures * (failures - 1), size * (size - 1)), wrong)
     member = present.any(0)
-    each = member * (1 - ratio(two, one))
-    return FocalDiversity(ratio(each.sum(), member.sum()), each, member & (one == 0))
+    by_member = member * (1 - ratio(two_fail, one_fails))
+    return FocalDiversity(
+        ratio(by_member.sum(), member.sum()), by_member, member & (one_fails == 0)
+    )
 
 
 def rank_teams(
     table: AnswerTable, diversity_weight: float = 0.5, items: int = 2000
 ) -> pd.DataFrame:
-    """Returns all teams of two or more, best first by focal diversity and plurality accuracy.
+    """Ranks all teams of two or more by focal diversity and the accuracy of their plurality vote.
 
-    This is a choice, so give it validation items. Diversity alone can favour weak teams.
+    This selects a team, so give it validation items. Diversity alone can favour weak teams.
 
     Args:
-        diversity_weight: Its share of `merit`, from 0 to 1; accuracy has the rest.
+        table: The cached answers, with labels or scores.
+        diversity_weight: The weight of diversity in `merit`, from 0 to 1. Accuracy has the rest.
         items: The most items to use.
+
+    Returns:
+        The columns `team`, `diversity`, `accuracy` and `merit`, with the best team first.
     """
     table = first_answers(scored_items(table, items))
     require_answers(table, "ranking teams")
     check_number("diversity_weight", diversity_weight, 0, 1)
     agents = len(table.agents)
     check_size("Ranking all teams", agents, "agents", MAX_TEAM_AGENTS, "Load fewer with agents=.")
-    key, names, rows = AnswerKey.of(table), np.array(table.agents, object), []
+    answer_key, names, rows = AnswerKey.of(table), np.array(table.agents, object), []
     for team in subset_members(agents):
         if team.sum() > 1:
-            votes = add_up(table.answer[:, team, 0], 1.0, key.right.shape[1])
+            votes = add_up(table.answer[:, team, 0], 1.0, answer_key.right.shape[1])
             focal = focal_diversity(table.score[:, team, 0] >= 0.5, table.available[:, team, 0])
-            rows.append((tuple(names[team]), float(focal.team), key.mark(votes).mean()))
+            rows.append((tuple(names[team]), float(focal.team), answer_key.mark(votes).mean()))
     frame = pd.DataFrame(rows, columns=["team", "diversity", "accuracy"])
     frame["merit"] = diversity_weight * frame.diversity + (1 - diversity_weight) * frame.accuracy
     return frame.sort_values("merit", ascending=False, kind="stable", ignore_index=True)
 
 
 class Correlation(NamedTuple):
-    """How agents' scores go together.
+    """The correlations between agents' scores.
 
     Attributes:
-        mean: Over pairs of different agents, weighted by `shared`; NaN if no pair has one.
-        pairs: Pearson's, on the items that both have. NaN if either never varies on those.
+        mean: The mean over pairs of different agents, weighted by `shared`. It is NaN if no pair
+            has a correlation.
+        pairs: Pearson's correlation on the items that both agents have. It is NaN if either agent's
+            score is constant on those.
         shared: The number of those items.
     """
 
@@ -107,7 +122,15 @@ class Correlation(NamedTuple):
 def error_correlation(
     score: Float[np.ndarray, "item agent"], available: Bool[np.ndarray, "item agent"] | bool = True
 ) -> Correlation:
-    """Returns the correlation of being right, which `effective_size` turns into voices."""
+    """Returns the correlation of agents' errors, which `effective_size` takes.
+
+    Args:
+        score: Each agent's score on each item.
+        available: Marks the scores that exist.
+
+    Returns:
+        The correlation of each pair, and their mean.
+    """
     present = np.broadcast_to(available, score.shape).astype(float)
     score = score * present
     shared, sums = present.T @ present, score.T @ present
@@ -121,7 +144,14 @@ def error_correlation(
 
 
 def kstar(vectors: Float[AnyArray, "*item output width"]) -> Float[AnyArray, "*item"]:
-    """Returns the effective number of directions among outputs' embeddings or probabilities."""
+    """Returns K*, the effective number of independent channels among a team's outputs.
+
+    Args:
+        vectors: An embedding or a probability vector for each output.
+
+    Returns:
+        2 to the power of the entropy of the eigenvalues of their cosine similarities.
+    """
     xp = namespace(vectors)
     lengths = (vectors**2).sum(-1, keepdims=True)
     unit = vectors / xp.sqrt(positive_or_one(lengths))
@@ -130,5 +160,12 @@ def kstar(vectors: Float[AnyArray, "*item output width"]) -> Float[AnyArray, "*i
 
 
 def kstar_of_votes(counts: Float[AnyArray, "*item option"]) -> Float[AnyArray, "*item"]:
-    """Returns `kstar` of one-hot answers. It measures disagreement, so read it beside accuracy."""
+    """Returns `kstar` of one-hot answers. It measures disagreement, so read it beside accuracy.
+
+    Args:
+        counts: The number of votes for each option.
+
+    Returns:
+        The perplexity of the votes.
+    """
     return 2 ** entropy(counts)

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.checks import check_choice, check_count, check_number
-from jaxdeleg.diagnostics.credit import terms
+from jaxdeleg.diagnostics.credit import env_params
 from jaxdeleg.diagnostics.profiles import Profiles
 from jaxdeleg.diagnostics.sampled import EmpiricalGame, by_player, check_rollouts, estimate
 from jaxdeleg.diagnostics.subsample import require_answers, scored_items
@@ -30,7 +30,7 @@ DEFAULT_AGENTS = 6
 
 
 class Relay(Memoryless, struct.PyTreeNode):
-    """Hands on the first answer of an item's only agent, unless it shirks."""
+    """A policy that returns the first answer of its only agent, or asks nobody if it shirks."""
 
     works: bool
 
@@ -62,25 +62,31 @@ def empirical_game(
     resamples: int = 1000,
     seed: int = 0,
 ) -> EmpiricalGame:
-    """Estimates the game in which each player chooses how to answer, or not to.
+    """Estimates the empirical game in which each player chooses how to answer, or to shirk.
 
-    A player gets its stake in the team's score, less the price of its own calls. Players who
-    choose alike start at different samples, if the table has any. `sampled_game` takes other rules.
+    A player gets its stake in the team's score, less the price of its own calls. Players who choose
+    alike start at different samples, if the table has any. `sampled_game` takes other rules.
 
     Args:
         table: Held-out items, if a choice is a fitted policy.
         choices: Agents' names and None, which is to shirk; or a dict that names such choices and
             fitted policies. A list of these, one for each player, makes the game asymmetric. By
             default, six agents that are good for their price, and shirking.
-        players: 3 by default.
-        cost_weight: With prices scaled by these items' costs; or the terms of training.
+        players: The number of players, 3 by default.
+        cost_weight: A cost weight, with prices scaled by these items' costs, or the `EnvParams` of
+            training.
         pool: The team's score is that of a plurality "vote" with ties split, of a "random" reply,
             or of the "best" reply, as if replies could be checked. By default it is the vote or,
             without answers, a random reply. A team in which nobody replies scores chance.
         stake: Each player's share of the score. By default `1 / players`, so that welfare is the
             team's utility.
         items: The most items to use.
-        resamples: For `survival`. Duplicate items are drawn together.
+        resamples: The number of bootstrap resamples for `survival`. Duplicate items are drawn
+            together.
+        seed: Fixes the subsample and all other random draws.
+
+    Returns:
+        The mean payoffs with their standard errors, and the pure equilibria.
     """
     check_count("items", items, 2)
     table = scored_items(table, items, seed)
@@ -89,7 +95,7 @@ def empirical_game(
     if pool == "vote":
         require_answers(table, "pool='vote'")
     cells = Items.of(table)
-    params = terms(cells, cost_weight)
+    params = env_params(cells, cost_weight)
     if choices is None:
         kept = jax.jit(shortlist, static_argnums=2)(cells, params, DEFAULT_AGENTS)
         choices = [*(table.agents[agent] for agent in kept.tolist()), None]
@@ -104,15 +110,17 @@ def empirical_game(
     distinct = {_identity(choice): choice for own in named for _, choice in own}
     options = np.zeros((layout.players, max(layout.sizes)), int)
     for player, own in enumerate(named):
-        options[player, : len(own)] = [list(distinct).index(_identity(each)) for _, each in own]
+        options[player, : len(own)] = [
+            list(distinct).index(_identity(named_choice)) for _, named_choice in own
+        ]
     played = [
         _contributions(*_policy(choice, table), cells, params, (seed, option), layout.players)
         for option, choice in enumerate(distinct.values())
     ]
-    brought = jax.tree.map(lambda *each: np.stack(each).transpose(2, 0, 1), *played)
+    contributions = jax.tree.map(lambda *leaves: np.stack(leaves).transpose(2, 0, 1), *played)
     chance = 1 / table.num_classes if table.num_classes else 0.0
     payoff = Partial(_payoffs, Partial(POOLS[pool]), options, stake, chance)
-    return estimate(layout, payoff, brought, table.family, 1, resamples, seed)
+    return estimate(layout, payoff, contributions, table.family, 1, resamples, seed)
 
 
 def _named(choices: Any) -> list[tuple[str, Choice]]:
@@ -169,13 +177,13 @@ def _payoffs(
     stake: float,
     chance: float,
     profile: Int[Array, " player"],
-    brought: Contribution,
+    contributions: Contribution,
     key: PRNGKeyArray,
 ) -> Float[Array, " player"]:
     """Returns the payoffs on one item, where `brought` has the axes `[option, turn]`."""
     option = options[jnp.arange(len(profile)), profile]
     turn = jnp.tril(option[:, None] == option, -1).sum(1)
-    team = jax.tree.map(lambda each: each[option, turn], brought)
+    team = jax.tree.map(lambda leaf: leaf[option, turn], contributions)
     return stake * jnp.where(team.replied.any(), pool(team), chance) - team.penalty
 
 

@@ -16,7 +16,7 @@ from jaxdeleg.numerics.array_api import shares
 
 @dataclass(frozen=True, eq=False)
 class Attribution:
-    """Shapley values of recorded actions. They depend on the baseline, and no action reacts.
+    """Shapley values of recorded actions, relative to a baseline. Later actions do not react.
 
     Attributes:
         credit: Adds up to `risk - baseline_risk`.
@@ -62,12 +62,19 @@ def attribute_episode(
     *,
     draws: int = 256,
 ) -> Attribution:
-    """Replays an episode with groups of its actions replaced by a baseline, such as abstaining.
+    """Attributes an episode's outcome to its actions, by their Shapley values.
+
+    It replays the episode with groups of actions replaced by a baseline.
 
     Args:
-        risk: Plays actions with a key, and returns how badly that went. It is traced.
-        key: The episode's own, used in every replay.
+        risk: Replays actions with a key, and returns how bad the outcome is. It is traced by JAX.
+        actions: The recorded actions.
+        baseline: The action that replaces a removed one, such as abstaining.
+        key: The key of the recorded episode, which every replay uses.
         draws: The pairs of random orders, if there are too many actions to be exact.
+
+    Returns:
+        Each action's credit, with totals by time and by agent.
     """
     taken = jnp.asarray(actions)
     if taken.ndim != 2 or not taken.size:

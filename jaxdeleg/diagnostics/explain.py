@@ -1,8 +1,7 @@
-"""Shapley values of the features that a policy observes (SVERL), over discrete states.
+"""Shapley values of the features that a policy observes, over discrete states.
 
-`observations` are the visited states' features, `visits` how often each occurs, and `policy` the
-chance of each action there. Knowing only some features means averaging over the states that agree
-on them. Behaviour, prediction and performance are different questions.
+This is SVERL, from "Explaining Reinforcement Learning with Shapley Values". To know only some
+features is to average over the states that agree on them.
 """
 
 from collections.abc import Callable
@@ -28,15 +27,34 @@ Legal = Bool[np.ndarray, "state action"] | bool
 def explain_behaviour(
     observations: Observations, visits: ByState, policy: ByAction, legal: Legal = True
 ) -> Float[np.ndarray, "state action feature"]:
-    """Returns each feature's part in the chance of each action."""
-    return _shapley(shares(_knowing(observations, visits, policy) * legal))
+    """Explains what a policy does.
+
+    Args:
+        observations: The features of each visited state.
+        visits: How often each state occurs.
+        policy: The probability of each action in each state.
+        legal: Marks the legal actions of each state.
+
+    Returns:
+        Each feature's Shapley value for the probability of each action in each state.
+    """
+    return _shapley(shares(_conditional_means(observations, visits, policy) * legal))
 
 
 def explain_prediction(
     observations: Observations, visits: ByState, value: ByState
 ) -> Float[np.ndarray, "state feature"]:
-    """Returns each feature's part in the estimate of a state's value."""
-    return _shapley(_knowing(observations, visits, value[:, None])[..., 0])
+    """Explains a value estimate.
+
+    Args:
+        observations: The features of each visited state.
+        visits: How often each state occurs.
+        value: The estimate for each state.
+
+    Returns:
+        Each feature's Shapley value for the estimate in each state.
+    """
+    return _shapley(_conditional_means(observations, visits, value[:, None])[..., 0])
 
 
 def explain_performance(
@@ -46,13 +64,20 @@ def explain_performance(
     action_values: ByAction,
     legal: Legal = True,
 ) -> Float[np.ndarray, "state feature"]:
-    """Returns each feature's part in the return from a state, if it is hidden only there.
+    """Explains a policy's return from each state, with features hidden in that state alone.
 
     Args:
+        observations: The features of each visited state.
+        visits: How often each state occurs.
+        policy: The probability of each action in each state.
         action_values: The return of each action when the full policy takes over after it. This is
             exact if no state can recur in an episode.
+        legal: Marks the legal actions of each state.
+
+    Returns:
+        Each feature's Shapley value for the return from each state.
     """
-    partial = shares(_knowing(observations, visits, policy) * legal)
+    partial = shares(_conditional_means(observations, visits, policy) * legal)
     return _shapley((partial * action_values).sum(-1))
 
 
@@ -63,16 +88,23 @@ def explain_return(
     returns: Callable[[ByAction], np.ndarray | float],
     legal: Legal = True,
 ) -> Float[np.ndarray, "*state feature"]:
-    """Returns each feature's part in the return, if it is hidden in every state.
+    """Explains a policy's return, with features hidden in every state.
 
     Args:
-        returns: The expected return of a policy, overall or from each state.
+        observations: The features of each visited state.
+        visits: How often each state occurs.
+        policy: The probability of each action in each state.
+        returns: Maps a policy to its expected return, overall or from each state.
+        legal: Marks the legal actions of each state.
+
+    Returns:
+        Each feature's Shapley value for that return.
     """
-    partial = shares(_knowing(observations, visits, policy) * legal)
-    return _shapley(np.array([returns(each) for each in partial]))
+    partial = shares(_conditional_means(observations, visits, policy) * legal)
+    return _shapley(np.array([returns(masked_policy) for masked_policy in partial]))
 
 
-def _knowing(
+def _conditional_means(
     observations: Observations, visits: ByState, values: ByAction
 ) -> Float[np.ndarray, "coalition state action"]:
     """Returns the mean of the values over the states that agree on each coalition's features."""

@@ -1,4 +1,4 @@
-"""Whether two agents repeat each other, or say together what neither says alone. In bits."""
+"""Partial information decomposition: redundancy and synergy between two agents, in bits."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ MAX_COUNTS = 10_000_000
 
 
 class Information(NamedTuple):
-    """Williams and Beer's four parts of what two sources say of a target."""
+    """The four parts of the information that two sources give about a target."""
 
     redundancy: Float[AnyArray, "*pair"]
     unique_first: Float[AnyArray, "*pair"]
@@ -24,18 +24,32 @@ class Information(NamedTuple):
 
 
 def decompose_information(joint: Float[AnyArray, "*pair first second target"]) -> Information:
-    """Splits the information in joint counts or probabilities, with `I_min` as redundancy."""
-    first, second = _specific(joint.sum(-2)), _specific(joint.sum(-3))
-    both = _specific(joint.reshape(*joint.shape[:-3], -1, joint.shape[-1])).sum(-1)
+    """Computes Williams and Beer's partial information decomposition, with `I_min` as redundancy.
+
+    Args:
+        joint: Joint counts or probabilities of two sources and a target.
+
+    Returns:
+        The redundant, unique and synergistic information, in bits.
+    """
+    first, second = _specific_information(joint.sum(-2)), _specific_information(joint.sum(-3))
+    both = _specific_information(joint.reshape(*joint.shape[:-3], -1, joint.shape[-1])).sum(-1)
     redundancy = namespace(joint).minimum(first, second).sum(-1)
     unique = first.sum(-1) - redundancy, second.sum(-1) - redundancy
     return Information(redundancy, *unique, both - sum(unique) - redundancy)
 
 
 def joint_counts(*columns: np.ndarray) -> np.ndarray:
-    """Counts the combinations of discrete columns, with an axis for each."""
-    codes = [np.unique(each, return_inverse=True, axis=0)[1].ravel() for each in columns]
-    shape = [int(each.max()) + 1 for each in codes]
+    """Builds a contingency table.
+
+    Args:
+        columns: Discrete observations, all of one length.
+
+    Returns:
+        The count of each combination of values, with an axis for each column.
+    """
+    codes = [np.unique(column, return_inverse=True, axis=0)[1].ravel() for column in columns]
+    shape = [int(code.max()) + 1 for code in codes]
     check_size("A joint table", int(np.prod(shape)), "counts", MAX_COUNTS, "Use fewer bins.")
     counts = np.zeros(shape)
     np.add.at(counts, tuple(codes), 1)
@@ -43,13 +57,17 @@ def joint_counts(*columns: np.ndarray) -> np.ndarray:
 
 
 def pair_information(table: AnswerTable, *, shuffle: int | None = None) -> Information:
-    """Splits what each pair of agents says of the label, on the items that both have.
+    """Decomposes what each pair of agents says about the label, on the items that both have.
 
     An empty answer, or one that is no class, is one further symbol.
 
     Args:
-        shuffle: A seed with which to shuffle the labels first. Counts overstate information on
-            few items, and the shuffled result shows by how much.
+        table: The cached answers, with labels or scores.
+        shuffle: A seed with which to shuffle the labels first. Counts overstate information on few
+            items, and the shuffled result shows by how much.
+
+    Returns:
+        The four parts, each as an `[agent, agent]` array.
     """
     table = first_answers(scored_items(table, MAX_ITEMS))
     require_answers(table, "the information in pairs", classes=True)
@@ -61,7 +79,7 @@ def pair_information(table: AnswerTable, *, shuffle: int | None = None) -> Infor
     label = table.label
     if shuffle is not None:
         label = np.random.default_rng(shuffle).permutation(label)
-    by_label = (said[label == each].astype(float) for each in range(classes))
+    by_label = (said[label == true].astype(float) for true in range(classes))
     joint = np.stack([rows.T @ rows for rows in by_label], -1)
     return decompose_information(
         joint.reshape(agents, -1, agents, classes + 1, classes).swapaxes(1, 2)
@@ -71,7 +89,16 @@ def pair_information(table: AnswerTable, *, shuffle: int | None = None) -> Infor
 def lagged_information(
     first: Int[np.ndarray, " time"], second: Int[np.ndarray, " time"], lag: int = 1
 ) -> Information:
-    """Splits what two agents' states say of their joint state `lag` steps later."""
+    """Decomposes what two agents' states say about their joint state some steps later.
+
+    Args:
+        first: One agent's discrete state at each time.
+        second: The other agent's.
+        lag: The number of steps to look ahead.
+
+    Returns:
+        The redundant, unique and synergistic information, in bits.
+    """
     _check_lag(lag, len(first))
     later = np.column_stack([first, second])[lag:]
     return decompose_information(joint_counts(first[:-lag], second[:-lag], later))
@@ -80,22 +107,32 @@ def lagged_information(
 def emergence(
     group: Int[np.ndarray, " time"], states: Int[np.ndarray, "time agent"], lag: int = 1
 ) -> float:
-    """Returns how much more a group statistic says of its future than all members' states do.
+    """Measures whether a group statistic predicts its own future better than the members do.
 
-    Above 0 indicates emergence; below 0 does not rule it out.
+    Args:
+        group: The statistic's discrete value at each time.
+        states: Each member's discrete state at each time.
+        lag: The number of steps to look ahead.
+
+    Returns:
+        The statistic's mutual information with its future, less the sum of the members', in bits. A
+        positive value indicates emergence, but a negative one does not rule it out.
     """
     _check_lag(lag, len(group))
     own, *members = (
-        _specific(joint_counts(source[:-lag], group[lag:])).sum() for source in (group, *states.T)
+        _specific_information(joint_counts(source[:-lag], group[lag:])).sum()
+        for source in (group, *states.T)
     )
     return float(own - sum(members))
 
 
-def _specific(joint: Float[AnyArray, "*pair source target"]) -> Float[AnyArray, "*pair target"]:
+def _specific_information(
+    joint: Float[AnyArray, "*pair source target"],
+) -> Float[AnyArray, "*pair target"]:
     """Returns each target value's part of the mutual information."""
     joint = ratio(joint, joint.sum((-2, -1), keepdims=True))
-    apart = joint.sum(-1, keepdims=True) * joint.sum(-2, keepdims=True)
-    return (joint * (safe_log(joint) - safe_log(apart))).sum(-2) / float(np.log(2))
+    independent = joint.sum(-1, keepdims=True) * joint.sum(-2, keepdims=True)
+    return (joint * (safe_log(joint) - safe_log(independent))).sum(-2) / float(np.log(2))
 
 
 def _check_lag(lag: int, steps: int) -> None:

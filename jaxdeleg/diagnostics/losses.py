@@ -1,4 +1,4 @@
-"""Whether a team is good because its members are, or because they differ."""
+"""Bias-variance-diversity decompositions of an ensemble's loss."""
 
 from typing import NamedTuple
 
@@ -34,7 +34,16 @@ def squared_loss_split(
     truth: AnyArray,
     weights: Float[AnyArray, "*item agent"] | None = None,
 ) -> LossSplit:
-    """Splits squared error. Weights are scaled to add up to 1, and are equal by default."""
+    """Computes the ambiguity decomposition of the squared error (Krogh and Vedelsby).
+
+    Args:
+        predictions: Each member's prediction.
+        truth: The true value for each item.
+        weights: Each member's weight. They are normalised, and equal by default.
+
+    Returns:
+        The members' mean loss, their diversity, and the loss of the mean prediction.
+    """
     truth = namespace(predictions, truth).asarray(truth)
     team = _mean(predictions, weights)
     return LossSplit(
@@ -49,7 +58,16 @@ def log_loss_split(
     weights: Float[AnyArray, "*item agent"] | None = None,
     floor: float = 1e-6,
 ) -> LossSplit:
-    """Splits the log loss, in nats, of mean probabilities. Diversity is Jensen's gap."""
+    """Decomposes the log loss of an ensemble, with Jensen's gap as diversity (Abe et al.).
+
+    Args:
+        label_probability: The probability that each member gives to the true label.
+        weights: Each member's weight. They are normalised, and equal by default.
+        floor: Smaller probabilities are raised to this.
+
+    Returns:
+        The members' mean loss, their diversity, and the loss of the mean probability, in nats.
+    """
     xp = namespace(label_probability)
     chance = xp.maximum(label_probability, floor)
     members, team = -_mean(xp.log(chance), weights), -xp.log(_mean(chance, weights))
@@ -61,19 +79,35 @@ def runs_split(
     truth: AnyArray,
     weights: Float[AnyArray, " agent"] | None = None,
 ) -> RunsSplit:
-    """Splits the members' squared error again, into their bias and their variance over runs."""
+    """Decomposes an ensemble's squared error into bias, variance and diversity (Wood et al.).
+
+    Args:
+        predictions: Each member's prediction in each of several runs.
+        truth: The true value for each item.
+        weights: Each member's weight. They are normalised, and equal by default.
+
+    Returns:
+        The members' squared bias and variance, their diversity, and the ensemble's loss.
+    """
     truth = namespace(predictions, truth).asarray(truth)
-    each_run = squared_loss_split(predictions.swapaxes(-1, -2), truth[..., None], weights)
+    by_run = squared_loss_split(predictions.swapaxes(-1, -2), truth[..., None], weights)
     return RunsSplit(
         squared_bias=squared_loss_split(predictions.mean(-1), truth, weights).members,
         variance=_mean(predictions.var(-1), weights),
-        diversity=each_run.diversity.mean(-1),
-        team=each_run.team.mean(-1),
+        diversity=by_run.diversity.mean(-1),
+        team=by_run.team.mean(-1),
     )
 
 
 def brier_split(table: AnswerTable) -> LossSplit:
-    """Splits the mean Brier loss when an agent's probabilities are its samples' frequencies."""
+    """Decomposes the mean Brier loss, with the frequencies of an agent's samples as its forecast.
+
+    Args:
+        table: Cached answers that are classes, with labels.
+
+    Returns:
+        The members' mean loss, their diversity, and the loss of the mean forecast.
+    """
     check_table(table)
     require_answers(table, "the Brier loss", classes=True)
     classes = table.num_classes

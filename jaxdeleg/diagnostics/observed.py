@@ -1,4 +1,4 @@
-"""Which parts of what a trained policy sees earn its return."""
+"""Shapley values of what a trained policy observes, for its return on a table."""
 
 from typing import Any
 
@@ -9,12 +9,11 @@ import pandas as pd
 from flax import struct
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_size
-from jaxdeleg.diagnostics.credit import terms
+from jaxdeleg.checks import check_count, check_size
+from jaxdeleg.diagnostics.credit import env_params
 from jaxdeleg.diagnostics.explain import explain_performance
 from jaxdeleg.diagnostics.subsample import add_up, scored_items
 from jaxdeleg.env import Action, EnvParams, Episode, Items, Policy, Verdict, View, evaluate
-from jaxdeleg.errors import InputError
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
 
 CONFIDENCE_BINS = 5
@@ -34,9 +33,8 @@ class Detour(struct.PyTreeNode):
     def act(self, memory: Any, view: View, key: PRNGKeyArray) -> tuple[Any, Action]:
         own, step = memory
         own, action = self.policy.act(own, view, key)
-        return (own, step + 1), action.replace(
-            ask=jnp.where(step == self.step, self.ask, action.ask)
-        )
+        ask = jnp.where(step == self.step, self.ask, action.ask)
+        return (own, step + 1), action.replace(ask=ask)
 
     def verdict(self, memory: Any, view: View) -> Verdict:
         return self.policy.verdict(memory[0], view)
@@ -58,13 +56,20 @@ def explain_policy(
     states visited, with action values from replays. The final verdict always sees everything.
 
     Args:
-        steps: How many choices of each episode to explain. The rest is as in `policy_credit`.
+        policy: A fitted policy, such as one from `SweepResult.policy`.
+        table: Held-out items, with the agents that the policy was trained on.
+        cost_weight: A cost weight or `EnvParams`, as in `policy_credit`.
+        steps: How many choices of each episode to explain.
+        items: The most items to use. A larger table is subsampled.
+        seed: Fixes the subsample and all other random draws.
+
+    Returns:
+        The mean Shapley value of each feature.
     """
-    if steps < 1:
-        raise InputError(f"steps must be at least 1, not {steps}")
+    check_count("steps", steps)
     table = scored_items(table, items, seed)
     cells, key = Items.of(table), jax.random.key(seed)
-    params = terms(cells, cost_weight)
+    params = env_params(cells, cost_weight)
 
     @jax.jit
     def play(step: Array, ask: Array) -> Episode:
@@ -78,12 +83,12 @@ def explain_policy(
     check_size("Explaining this policy", len(actions), "different actions", MAX_ACTIONS, instead)
     chosen = taken.reshape(-1, 1) == np.arange(len(actions))
     values, legal = np.zeros(chosen.shape), chosen.copy()
-    for each in np.unique(step).tolist():
+    for at_step in np.unique(step).tolist():
         for action, ask in enumerate(actions):
-            episodes, here = play(each, ask), item[step == each]
-            values[step == each, action] = np.asarray(episodes.utility)[here]
-            done = (np.asarray(episodes.paid_at)[here] == each).any(-1)
-            legal[step == each, action] |= (done == ask).all(-1)
+            episodes, here = play(at_step, ask), item[step == at_step]
+            values[step == at_step, action] = np.asarray(episodes.utility)[here]
+            done = (np.asarray(episodes.paid_at)[here] == at_step).any(-1)
+            legal[step == at_step, action] |= (done == ask).all(-1)
     features = _features(table, item, own.answer[item], paid_at, now)
     credit = explain_performance(features.to_numpy(), np.ones(len(item)), chosen, values, legal)
     return pd.Series(credit.mean(0), features.columns, name="credit")

@@ -1,4 +1,4 @@
-"""The profiles of a game that need playing, and where each payoff is then found."""
+"""The strategy profiles that must be simulated, and the index of each payoff among them."""
 
 import itertools
 import math
@@ -24,7 +24,7 @@ class Profiles:
     A cell is a position in a flattened array of `[profile, player]`.
 
     Attributes:
-        choices: The names of each player's.
+        choices: The names of each player's choices.
     """
 
     choices: tuple[tuple[str, ...], ...]
@@ -60,7 +60,7 @@ class Profiles:
     @cached_property
     def played(self) -> Int[np.ndarray, "profile player"]:
         if not self.symmetric:
-            return self._everything()
+            return self._all_profiles()
         rising = itertools.combinations_with_replacement(range(self.sizes[0]), self.players)
         return np.array(sorted(rising, key=lambda profile: profile[::-1]))
 
@@ -97,9 +97,9 @@ class Profiles:
         """Returns the value of every player at every profile."""
         size = self.players**2 * math.prod(self.sizes)
         check_size("The full tensor", size, "look-ups", MAX_NUMBERS, "Use fewer players.")
-        everything = self._everything()
+        everything = self._all_profiles()
         cells = [self.cells(everything, player) for player in range(self.players)]
         return values[np.array(cells)].reshape(-1, *self.sizes)
 
-    def _everything(self) -> Int[np.ndarray, "profile player"]:
+    def _all_profiles(self) -> Int[np.ndarray, "profile player"]:
         return np.indices(self.sizes).reshape(self.players, -1).T

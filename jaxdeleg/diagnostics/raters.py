@@ -25,16 +25,22 @@ def rater_robustness(
     median: bool = False,
     seed: int = 0,
 ) -> pd.Series:
-    """Returns the accuracy of the best-rated answer at each share of bad raters.
+    """Measures the accuracy of peer ranking as more of the simulated raters turn dishonest.
 
     Args:
-        shares: The chance that an agent is a bad rater on an item.
-        bad: They rate at "random", the "reversed" way, or as a "bloc" that praises only its own.
+        table: The cached answers, with labels or scores.
+        shares: The chances to try that an agent is a bad rater on an item.
+        bad: Bad raters rate at "random", the "reversed" way, or as a "bloc" that praises only its
+            own members.
         skill: How often an honest rater tells a right answer from a wrong one.
         median: Whether merit is the median rating instead of the mean.
+        seed: Fixes the subsample and all other random draws.
+
+    Returns:
+        The accuracy of the best-rated answer at each share.
     """
     check_choice("bad", bad, "random", "reversed", "bloc")
-    if not all(0 <= each <= 1 for each in (skill, *shares)):
+    if not all(0 <= chance <= 1 for chance in (skill, *shares)):
         raise InputError("skill and the shares of bad raters must be from 0 to 1")
     check_table(table)
     agents = len(table.agents)

@@ -1,4 +1,4 @@
-"""Games whose payoffs are means over rollouts, and how far their equilibria can be trusted."""
+"""Empirical game-theoretic analysis: payoffs estimated from rollouts, with their uncertainty."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -58,7 +58,7 @@ class EmpiricalGame:
 
     @property
     def standard_error(self) -> Float[np.ndarray, "player *choice"]:
-        """That of each of `payoffs`."""
+        """The standard error of each entry of `payoffs`."""
         return self._layout.tensor(self._errors)
 
     @property
@@ -68,12 +68,12 @@ class EmpiricalGame:
 
     @property
     def best_welfare(self) -> float:
-        """The welfare of the best profile. The largest of noisy means errs on the high side."""
+        """The welfare of the best profile. As a maximum of noisy means, it is biased upwards."""
         return float(self.profiles.welfare.max())
 
     @property
     def worst_equilibrium_welfare(self) -> float:
-        """NaN if there is no pure equilibrium."""
+        """The lowest welfare of a pure equilibrium, or NaN if there is none."""
         return float(self.equilibria.welfare.min())
 
     def schelling(self, cooperate: str | None = None, defect: str | None = None) -> Schelling:
@@ -111,15 +111,22 @@ def sampled_game(
     """Estimates any game from its rollouts. Every profile gets the same items and keys.
 
     Args:
-        payoff: From each player's choice (an index), one item and a key to each player's payoff.
-            It is traced. The item is an `env.Items` or, without a table, a number from 0.
-        choices: The names of the choices that all `players` have (2 by default), or a list of
-            names for each player.
-        symmetric: Promises that swapping two players' choices swaps their payoffs, on average.
-            Only one profile is then played for each count of the choices.
+        payoff: Maps each player's choice (an index), one item and a key to each player's payoff. It
+            is traced by JAX. The item is an `env.Items` or, without a table, an integer from 0.
+        choices: The names of the choices that all `players` have (2 by default), or a list of names
+            for each player.
+        table: The items to play on, if any.
+        players: The number of players.
+        symmetric: Promises that swapping two players' choices swaps their payoffs, on average. Only
+            one profile is then played for each count of the choices.
         items: The most items of the table to use or, without one, the number of rollouts.
         repeats: How many keys each item is played with.
-        resamples: For `survival`. Duplicate items are drawn together.
+        resamples: The number of bootstrap resamples for `survival`. Duplicate items are drawn
+            together.
+        seed: Fixes the subsample and all other random draws.
+
+    Returns:
+        The mean payoffs with their standard errors, and the pure equilibria.
     """
     if not callable(payoff):
         raise InputError(f"payoff must be a function, not a {type(payoff).__name__}")
@@ -132,7 +139,7 @@ def sampled_game(
         table = scored_items(table, items, seed)
         data, family = Items.of(table), table.family
     check_rollouts(layout, family, repeats, resamples)
-    # A new function each time, as a kept program would miss a change in what `payoff` reads.
+    # Wrap it anew each time: a cached program would miss changes in what `payoff` closes over.
     fresh = Partial(lambda *arguments: payoff(*arguments))
     return estimate(layout, fresh, data, family, repeats, resamples, seed)
 
@@ -186,21 +193,20 @@ def estimate(
     gains, tie = means[reached] - means[left], TIE * np.abs(means).max()
     best = np.arange(layout.count), gains.argmax(1)
     survived = [
-        (again[:, reached] - again[:, left] <= tie).all(-1).sum(0)
-        for again in _resampled(totals, counts, resamples, seed, left.size)
+        (resampled[:, reached] - resampled[:, left] <= tie).all(-1).sum(0)
+        for resampled in _resampled(totals, counts, resamples, seed, left.size)
     ]
     names = [tuple(own[c] for own, c in zip(layout.choices, p, strict=True)) for p in layout.played]
-    frame = pd.DataFrame(
-        {
-            "profile": names,
-            "welfare": means.reshape(layout.count, -1).sum(1),
-            "welfare_error": error(residuals.reshape(len(counts), layout.count, -1).sum(2)),
-            "gap": np.where(gains[best] > tie, gains[best], 0),
-            "gap_error": error(residuals[:, reached[best]] - residuals[:, left[best]]),
-            "equilibrium": gains[best] <= tie,
-            "survival": sum(survived) / resamples,
-        }
-    )
+    columns = {
+        "profile": names,
+        "welfare": means.reshape(layout.count, -1).sum(1),
+        "welfare_error": error(residuals.reshape(len(counts), layout.count, -1).sum(2)),
+        "gap": np.where(gains[best] > tie, gains[best], 0),
+        "gap_error": error(residuals[:, reached[best]] - residuals[:, left[best]]),
+        "equilibrium": gains[best] <= tie,
+        "survival": sum(survived) / resamples,
+    }
+    frame = pd.DataFrame(columns)
     frame = frame.sort_values("welfare", ascending=False, kind="stable", ignore_index=True)
     return EmpiricalGame(frame, layout, means, error(residuals))
 
@@ -213,7 +219,7 @@ def _resampled(
     batch = max(BATCH_NUMBERS // max(width, families), 1)
     for done in range(0, draws, batch):
         drawn = random.integers(families, size=(min(batch, draws - done), families))
-        weights = np.array([np.bincount(each, minlength=families) for each in drawn], float)
+        weights = np.array([np.bincount(row, minlength=families) for row in drawn], float)
         yield weights @ totals / (weights @ sizes)[:, None]
 
 

@@ -19,18 +19,43 @@ from jaxdeleg.tables import NO_ANSWER, AnswerTable
 
 
 def majority_accuracy(chance: ArrayLike, size: int) -> np.ndarray:
-    """Returns how often most of `size` independent binary voters are right; ties count half."""
+    """Returns the accuracy of a majority of independent binary voters. Ties count as half right.
+
+    Args:
+        chance: Each voter's accuracy.
+        size: The number of voters.
+
+    Returns:
+        The accuracy, in the shape of `chance`.
+    """
     odd = size - 1 + size % 2  # A coin's tie-break makes an even team equal to one voter fewer.
     return bdtrc(odd // 2, odd, chance)
 
 
 def someone_right(chance: ArrayLike, size: int) -> np.ndarray:
-    """Returns the chance that one of `size` independent answers is right."""
+    """Returns pass@k: the chance that at least one of k independent answers is right.
+
+    Args:
+        chance: The accuracy of one answer.
+        size: k, the number of answers.
+
+    Returns:
+        The probability, in the shape of `chance`.
+    """
     return 1 - (1 - np.asarray(chance)) ** size
 
 
 def someone_right_among(right: ArrayLike, samples: ArrayLike, size: int) -> np.ndarray:
-    """Estimates `someone_right` without bias from `right` of at least `size` `samples`."""
+    """Returns the unbiased estimate of pass@k from a larger number of samples.
+
+    Args:
+        right: How many of the samples are right.
+        samples: How many there are, at least `size`.
+        size: k, the number of answers.
+
+    Returns:
+        The estimate of `someone_right` for each entry.
+    """
     left = np.asarray(samples)[..., None] - np.arange(size)
     if (left < 1).any():
         raise InputError(f"an estimate for {size} answers needs at least {size} samples")
@@ -56,7 +81,16 @@ class Averaging(NamedTuple):
 def averaging_error(
     estimates: Float[np.ndarray, "item sample"], truth: Float[np.ndarray, " item"]
 ) -> Averaging:
-    """Splits the error of repeated numeric estimates. Pass logarithms for orders of magnitude."""
+    """Splits the mean squared error of repeated numeric estimates into bias and variance.
+
+    Args:
+        estimates: At least two samples for each item. Pass logarithms if they span orders of
+            magnitude.
+        truth: The true value of each item.
+
+    Returns:
+        The squared bias and the variance, which predict the error of a mean of any size.
+    """
     samples = estimates.shape[-1]
     if samples < 2:
         raise InputError("telling bias from variance needs at least 2 samples of each item")
@@ -73,16 +107,20 @@ def sample_scaling(
     draws: int = 32,
     items: int = 2000,
 ) -> pd.DataFrame:
-    """Returns what one agent achieves with more samples, by `size`.
-
-    `someone_right` is what the agent knows, `plurality` what voting gets out of it, and `gap`
-    their difference. `voices` is the effective size, given the `correlation` of two samples. The
-    row of infinite size uses all samples there are.
+    """Measures how one agent's accuracy grows with the number of its samples.
 
     Args:
-        sizes: By default, the powers of two. Items with fewer samples than the last are left out.
-        draws: The random subsets of each size to vote on.
+        table: The cached answers, with labels or scores.
+        agent: The agent's name.
+        sizes: The numbers of samples to try, by default the powers of two. Items with fewer samples
+            than the largest are left out.
+        draws: The number of random subsets of each size to vote on.
         items: The most items to use.
+
+    Returns:
+        A row for each size, and one of infinite size that uses all samples. `someone_right` is
+        pass@k, `plurality` the accuracy of a vote, and `gap` their difference. `voices` is the
+        effective sample size, given the `correlation` of two samples.
     """
     table = scored_items(table, items)
     own = table.position(agent)
@@ -107,22 +145,17 @@ def sample_scaling(
     plurality = np.append(np.mean([draw() for _ in range(draws)], 0), vote(answer))
     someone = [someone_right_among(right, samples, size).mean() for size in sizes]
     correlation = _sample_correlation(right, samples)
-    frame = pd.DataFrame(
-        {
-            "someone_right": [*someone, (right > 0).mean()],
-            "plurality": plurality if table.has_answers else np.nan,
-        },
-        pd.Index([*sizes, np.inf], name="size"),
-    )
+    frame = pd.DataFrame(index=pd.Index([*sizes, np.inf], name="size"))
+    frame["someone_right"] = [*someone, (right > 0).mean()]
+    frame["plurality"] = plurality if table.has_answers else np.nan
     limit = 1 / correlation if correlation else np.inf
     voices = np.append(effective_size(np.array(sizes), correlation), limit)
-    return frame.assign(
-        gap=frame.someone_right - frame.plurality, voices=voices, correlation=correlation
-    )
+    gap = frame.someone_right - frame.plurality
+    return frame.assign(gap=gap, voices=voices, correlation=correlation)
 
 
 def _sample_correlation(right: np.ndarray, samples: np.ndarray) -> float:
-    """Returns that of two samples being right, at least 0; NaN if nothing varies or repeats."""
+    """Returns the correlation of two samples' correctness, at least 0, or NaN if undefined."""
     right, samples = right[samples > 1], samples[samples > 1]
     if not right.any() or (right == samples).all():
         return np.nan
@@ -154,10 +187,17 @@ def majority_tree(
 ) -> MajorityTree:
     """Solves a tree of binary votes in which every group's errors are equally correlated.
 
+    See Liu, Kong and Pei, "Phase Transition for Budgeted Multi-Agent Synergy".
+
     Args:
-        fan_in: The voters in a group; odd.
+        fan_in: The number of voters in a group, which must be odd.
         fidelity: A message flips with chance `(1 - fidelity) / 2`.
         correlation: The chance that a whole group copies one draw.
+        bias: The leaves' bias, `2 * accuracy - 1`.
+        depth: The number of levels.
+
+    Returns:
+        The bias after each level, its limit, and the threshold at which deep trees stop guessing.
     """
     from scipy.optimize import brentq  # Slow to import, and a report does not need it.
 

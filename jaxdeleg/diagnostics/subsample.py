@@ -33,17 +33,15 @@ def scored_items(table: AnswerTable, most: int, seed: int = 0) -> AnswerTable:
 
 def first_answers(table: AnswerTable, agents: np.ndarray | slice = slice(None)) -> AnswerTable:
     """Keeps each agent's first sample, with answers that are no class numbered within the item."""
-    cells = {
-        name: getattr(table, name)[:, agents, :1]
-        for name in ("answer", "available", "score", "cost")
-    }
+    names = "answer", "available", "score", "cost"
+    cells = {name: getattr(table, name)[:, agents, :1] for name in names}
     cells["answer"] = renumbered(cells["answer"][..., 0], table.num_classes)[..., None]
-    names = tuple(np.array(table.agents, object)[agents])
-    return replace(table, **cells, agents=names, confidence=None, latency=None)
+    kept = tuple(np.array(table.agents, object)[agents])
+    return replace(table, **cells, agents=kept, confidence=None, latency=None)
 
 
 def renumbered(answer: Int[np.ndarray, "item voter"], classes: int) -> np.ndarray:
-    """Numbers each item's answers that are no class on from the last class, without gaps."""
+    """Renumbers each item's free-form answers consecutively, starting after the last class."""
     if answer.max() < classes:
         return answer
     order = answer.argsort(-1)
@@ -72,7 +70,7 @@ def add_up(answer: Int[np.ndarray, "item voter"], weight: AnyArray, options: int
 
 
 class AnswerKey(NamedTuple):
-    """The score of each option, and of a vote in which nobody votes."""
+    """The score of each option, and the score of a vote without any voter."""
 
     right: Float[AnyArray, "item option"]
     chance: float
@@ -80,7 +78,7 @@ class AnswerKey(NamedTuple):
     @classmethod
     def of(cls, table: AnswerTable) -> Self:
         """Returns the key to a table whose answers are `renumbered`."""
-        answer, score = (each.reshape(len(each), -1) for each in (table.answer, table.score))
+        answer, score = (cells.reshape(len(cells), -1) for cells in (table.answer, table.score))
         classes = table.num_classes
         options = max(int(answer.max()) + 1, classes, 1)
         backers = add_up(answer, 1.0, options)
@@ -89,7 +87,7 @@ class AnswerKey(NamedTuple):
         return cls(right, 1 / classes if classes else 0.0)
 
     def mark(self, score: Float[AnyArray, "item option"]) -> Float[AnyArray, " item"]:
-        """Returns how right a tally of positive weights is on each item, with ties split evenly."""
+        """Returns each item's accuracy under a tally of positive weights, with ties split evenly."""
         backed = score > TOLERANCE
         credit = expected_credit(score, backed, self.right, TOLERANCE)
         return namespace(score).where(backed.any(-1), credit, self.chance)

@@ -17,7 +17,9 @@ TINY = 1e-30
 
 def namespace(*arrays: AnyArray) -> Any:
     """Returns `jax.numpy` if any of the arrays is JAX's, and otherwise `numpy`."""
-    spaces = (each.__array_namespace__() for each in arrays if hasattr(each, "__array_namespace__"))
+    spaces = (
+        array.__array_namespace__() for array in arrays if hasattr(array, "__array_namespace__")
+    )
     return next((space for space in spaces if space is not np), np)
 
 

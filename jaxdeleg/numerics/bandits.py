@@ -8,19 +8,19 @@ from jaxtyping import Array, ArrayLike, Float
 
 
 class Arms(struct.PyTreeNode):
-    """How often each of an array of options was tried, and the sum of what it gave."""
+    """The pull count and the total reward of each arm of a bandit."""
 
     counts: Float[Array, "*arm"]
     totals: Float[Array, "*arm"]
 
     @classmethod
     def untried(cls, *shape: int) -> Self:
-        """Returns arms of which nothing is known."""
+        """Returns arms that have never been pulled."""
         return cls(jnp.zeros(shape), jnp.zeros(shape))
 
     @property
     def means(self) -> Float[Array, "*arm"]:
-        """0 for an arm that was never tried."""
+        """Each arm's mean reward, or 0 if it was never pulled."""
         return self.totals / jnp.maximum(self.counts, 1)
 
     def record(self, tried: ArrayLike, reward: ArrayLike) -> Self:

@@ -18,7 +18,7 @@ _CROSSING_STEP = 1e-3  # A change of orientation within so short a step is a tru
 _SHORTEST_STEP = 1e-6
 
 
-class _Walk(NamedTuple):
+class _PathState(NamedTuple):
     point: Float[Array, " n+1"]  # The root, then the parameter.
     tangent: Float[Array, " n+1"]
     orientation: Bool[Array, ""]
@@ -45,11 +45,11 @@ def follow_curve(
 
     forward = jax.nn.one_hot(size, size + 1, dtype=target.dtype)
 
-    def step(walk: _Walk) -> _Walk:
-        left = target - walk.point[-1]
-        landing = walk.stride * walk.tangent[-1] >= left
-        stride = jnp.where(landing, left / walk.tangent[-1], walk.stride)
-        fixed = jnp.where(landing, forward, walk.tangent)
+    def step(state: _PathState) -> _PathState:
+        left = target - state.point[-1]
+        landing = state.stride * state.tangent[-1] >= left
+        stride = jnp.where(landing, left / state.tangent[-1], state.stride)
+        fixed = jnp.where(landing, forward, state.tangent)
 
         def correct(point: Array, _: None) -> tuple[Array, tuple[Array, Array, Array]]:
             jacobian, error = jax.jacfwd(residual, has_aux=True)(point)
@@ -57,28 +57,30 @@ def follow_curve(
             (change, tangent), sign = call_lapack(_solve, jnp.vstack([jacobian, fixed]), sides)
             return point - change, (jnp.abs(change).max(), tangent, sign)
 
-        guess = walk.point + stride * walk.tangent
+        guess = state.point + stride * state.tangent
         point, (changes, tangents, signs) = jax.lax.scan(correct, guess, length=_CORRECTIONS)
         tangent = tangents[-1] / jnp.linalg.norm(tangents[-1])
         scale = 1 + jnp.abs(point[-1])
         settled = changes[-1] <= 1e-4 + 8 * tie_tolerance(point) * scale
         # A change of orientation over a longer step means a jump to a neighbouring curve.
-        same_curve = (signs[-1] == walk.orientation) | (stride < _CROSSING_STEP * scale)
-        smooth = (changes[0] <= _LARGEST_CORRECTION) & (matmul(tangent, walk.tangent) > 0.95)
+        same_curve = (signs[-1] == state.orientation) | (stride < _CROSSING_STEP * scale)
+        smooth = (changes[0] <= _LARGEST_CORRECTION) & (matmul(tangent, state.tangent) > 0.95)
         good = settled & same_curve & smooth & (landing | (point[-1] < target))
         growth = jnp.where(changes[0] < _LARGEST_CORRECTION / 4, 2.0, 1.0)
-        moved = _Walk(point, tangent, signs[-1], stride * growth, landing, walk.steps + 1)
-        shortened = walk._replace(stride=stride / 2, steps=walk.steps + 1)
+        moved = _PathState(point, tangent, signs[-1], stride * growth, landing, state.steps + 1)
+        shortened = state._replace(stride=stride / 2, steps=state.steps + 1)
         return select(good, moved, shortened)
 
-    def going(walk: _Walk) -> Array:
-        return ~walk.arrived & (walk.steps < max_steps) & (walk.stride > _SHORTEST_STEP)
+    def unfinished(state: _PathState) -> Array:
+        return ~state.arrived & (state.steps < max_steps) & (state.stride > _SHORTEST_STEP)
 
     origin = jnp.zeros_like(forward)
     tangent = jnp.append(drift(origin[:-1]), forward[-1])
     tangent /= jnp.linalg.norm(tangent)
-    start = _Walk(origin, tangent, jnp.bool_(True), forward[-1] / 2, ~(target > 0), jnp.int32(0))
-    return jax.lax.while_loop(going, step, start).point[:-1]
+    start = _PathState(
+        origin, tangent, jnp.bool_(True), forward[-1] / 2, ~(target > 0), jnp.int32(0)
+    )
+    return jax.lax.while_loop(unfinished, step, start).point[:-1]
 
 
 def _solve(matrix: Array, sides: Array) -> tuple[Array, Bool[Array, ""]]:

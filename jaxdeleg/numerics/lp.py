@@ -27,7 +27,9 @@ class Optimum(struct.PyTreeNode):
 
 
 class LinearOptimum(Optimum):
-    prices: Float[Array, " constraints"]  # How much a unit more of each of `bounds` would save.
+    """An `Optimum` with the dual values of the inequalities, called shadow prices."""
+
+    prices: Float[Array, " constraints"]  # The saving from raising each bound by 1.
 
 
 def check_program_size(what: str, constraints: int, variables: int) -> None:
@@ -68,23 +70,26 @@ def linear_program(
 ) -> LinearOptimum:
     """Minimises `cost @ x` over `x >= 0`, `matrix @ x <= bounds`, `eq_matrix @ x == eq_bounds`.
 
-    The solution is a vertex; of several optimal ones, always the same for the same input.
-    Gradients hold its active constraints fixed, so they are true derivatives wherever those do
-    not change. They are zero unless the status is `SOLVED`.
+    The solution is a vertex; of several optimal ones, always the same for the same input. Gradients
+    hold its active constraints fixed, so they are true derivatives wherever those do not change.
+    They are zero unless the status is `SOLVED`.
 
     Args:
         cost: [variables]. Write a variable of either sign as the difference of two.
         matrix: [constraints, variables]. Rows of zeros are fine, so rows can be masked.
         bounds: [constraints], finite.
-        eq_matrix: [equalities, variables].
-        eq_bounds: [equalities].
+        eq_matrix: [equalities, variables], the left side of any equalities.
+        eq_bounds: [equalities], their right side.
         max_pivots: Gives up after this many steps. Default: 20 per variable and constraint.
+
+    Returns:
+        The solution `x`, its `value`, the dual `prices`, a `gap` and a `status`.
     """
     check_shape("cost", cost, variables=None)
     inequalities = len(bounds)
     matrix, bounds, row_units = as_inequalities(len(cost), matrix, bounds, eq_matrix, eq_bounds)
     finite = all_finite(cost, matrix, bounds)
-    cost, matrix, bounds = (jnp.where(finite, each, 0) for each in (cost, matrix, bounds))
+    cost, matrix, bounds = (jnp.where(finite, part, 0) for part in (cost, matrix, bounds))
 
     cost_unit = binary_scale(jnp.abs(cost).max())
     columns = binary_scale(jnp.maximum(jnp.abs(matrix).max(0), jnp.abs(cost) / cost_unit))
@@ -117,9 +122,9 @@ def _solve_scaled(table: Array, max_pivots: Array) -> tuple[Array, ...]:
     x, prices = (jnp.nan_to_num(jnp.maximum(side.point(), 0)) for side in (final, final.dual()))
     x_size, price_size = x.max(initial=1), prices.max(initial=1)
     excess = (matmul(matrix, x) - bounds).max(initial=0) / x_size
-    bargain = (-cost - matmul(prices, matrix)).max(initial=0) / price_size
+    dual_excess = (-cost - matmul(prices, matrix)).max(initial=0) / price_size
     duality_gap = jnp.abs(matmul(cost, x) + matmul(prices, bounds)) / (x_size * price_size)
-    gap = jnp.maximum(jnp.maximum(excess, bargain), duality_gap)
+    gap = jnp.maximum(jnp.maximum(excess, dual_excess), duality_gap)
 
     tolerance = gap_tolerance(gap)
     unbounded = dual_infeasible & ~infeasible & (excess <= tolerance)

@@ -9,11 +9,11 @@ from jaxdeleg.numerics.precision import first_best, tie_tolerance
 
 
 class Values(struct.PyTreeNode):
-    """What each state and action is worth with all steps still to go, and the policy behind it.
+    """The state values, action values and policy at the first step of a finite horizon.
 
     Attributes:
         residual: The largest change of a state's value in the last step. With a discount, the
-            values are within `residual * discount / (1 - discount)` of those without an end.
+            values are within `residual * discount / (1 - discount)` of the infinite-horizon values.
     """
 
     state: Float[Array, " state"]
@@ -35,16 +35,16 @@ def value_iteration(
     """Returns the values over `steps` steps. Gradients pass through all of them.
 
     Args:
-        transitions: What a row lacks of 1 is the chance that the episode ends.
+        transitions: If a row sums to less than 1, the rest is the chance that the episode ends.
         temperature: Take a softmax over actions, with its entropy bonus, in place of the best.
         policy: Follow this policy in place of the best. Otherwise ties go to the lowest action.
         final: What each state is worth after the last step, in place of 0.
     """
 
-    def of_actions(later: Array) -> Array:
+    def action_values(later: Array) -> Array:
         return rewards + discount * (transitions * later).sum(-1)
 
-    def of_states(action: Array) -> Array:
+    def state_values(action: Array) -> Array:
         if policy is not None:
             return (policy * action).sum(-1)
         if temperature is not None:
@@ -52,9 +52,11 @@ def value_iteration(
         return action.max(-1)
 
     start = jnp.zeros_like(rewards[:, 0]) if final is None else final
-    later = jax.lax.fori_loop(0, steps - 1, lambda _, each: of_states(of_actions(each)), start)
-    action = of_actions(later)
-    state = of_states(action)
+    later = jax.lax.fori_loop(
+        0, steps - 1, lambda _, later_values: state_values(action_values(later_values)), start
+    )
+    action = action_values(later)
+    state = state_values(action)
     if policy is None and temperature is not None:
         policy = jax.nn.softmax(action / temperature)
     elif policy is None:

@@ -1,4 +1,4 @@
-"""The price on a budget, which rises while spending runs over and falls while it runs under."""
+"""The Lagrange multiplier on a budget, which rises with overspending and falls otherwise."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike

@@ -16,12 +16,16 @@ def borda_points(
     listed: Bool[AnyArray, "*ballot option"] | None = None,
     temperature: float = 0.0,
 ) -> Float[AnyArray, "*ballot option"]:
-    """Returns how many options each one beats on a ballot. Equals share their points.
+    """Returns the Borda count of each option on a ballot: how many options it beats, ties as half.
 
     Args:
-        preference: Higher is better: probabilities, counts, or negated ranks.
-        listed: A shortlist. Other options get no points and are not counted.
+        preference: A number for each option, where higher is better: probabilities, counts, or
+            negated ranks.
+        listed: Marks a shortlist. Other options get no points and are not counted.
         temperature: Above 0, each comparison is a sigmoid, and so differentiable.
+
+    Returns:
+        The points, in the shape of `preference`.
     """
     xp = namespace(preference)
     listed = xp.ones(preference.shape, bool) if listed is None else listed
@@ -31,7 +35,10 @@ def borda_points(
 
 
 def lead_over_unnamed(points: AnyArray, named: AnyArray, options: AnyArray) -> AnyArray:
-    """Turns Borda points among the `named` options into a lead over the rest, who tie for last."""
+    """Converts Borda points on a partial ballot to a lead over the options that it leaves out.
+
+    The ballot lists `named` of the `options`, and the others tie for last place.
+    """
     return points + (options - named + 1) / 2
 
 
@@ -45,8 +52,14 @@ def peer_merit(
     """Returns each author's mean rating by the others, weighted by their reputations.
 
     Args:
+        rating: `rating[judge, author]` is what one agent thinks of another's answer. Ratings of
+            oneself are ignored.
+        reputation: The weight of each judge.
         ranks: Use each judge's ranks of the others, from 0 to 1, as scales may differ.
         median: Take the weighted median, which a minority of bad raters cannot move far.
+
+    Returns:
+        Each author's merit, or 0 if no other judge has any weight.
     """
     xp, agents = namespace(rating, reputation), rating.shape[-1]
     others = ~xp.eye(agents, dtype=bool)
@@ -77,13 +90,19 @@ def peerrank(
     exposure: Square | None = None,
     iterations: int = 200,
 ) -> Grades:
-    """Returns Walsh's fixed point, in which good graders count more and good grading pays.
+    """Returns the PeerRank grades, in which good graders count more and accurate grading pays.
+
+    See Walsh, "The PeerRank Method for Peer Assessment".
 
     Args:
         grades: From 0 to 1; `grades[i, j]` is what `j` gives to `i`.
         alpha: The step towards the mean grade received, weighted by the graders' own grades.
         beta: The step towards how closely an agent's grading matches the consensus.
         exposure: How much each grade counts; 0 where there is none. By default all count 1.
+        iterations: The number of fixed-point steps.
+
+    Returns:
+        Each agent's `grade`, and the `residual` of one more step.
     """
     if not (alpha > 0 and beta >= 0 and alpha + beta <= 1):
         raise InputError(f"need alpha > 0, beta >= 0 and alpha + beta <= 1, not {alpha}, {beta}")
@@ -101,12 +120,12 @@ def peerrank(
 
 
 class Consensus(NamedTuple):
-    """Where beliefs go on a signed graph.
+    """The beliefs after consensus dynamics on a signed graph.
 
     Attributes:
-        eigenvalues: Of the signed Laplacian, rising.
-        balanced: Whether the least is 0. A connected graph then has at most two camps, which end
-            with opposite beliefs; otherwise all beliefs fade, and a rule should abstain.
+        eigenvalues: Those of the signed Laplacian, in ascending order.
+        balanced: Whether the smallest is 0. A connected graph then has at most two camps, which end
+            with opposite beliefs. Otherwise all beliefs fade to 0, and a rule should abstain.
     """
 
     belief: Float[AnyArray, "agent *option"]
@@ -117,7 +136,16 @@ class Consensus(NamedTuple):
 def signed_consensus(
     trust: Square, belief: Float[AnyArray, "agent *option"], time: float = np.inf
 ) -> Consensus:
-    """Solves Altafini's `dx/dt = -L x` exactly, by default to its limit, for symmetric trust."""
+    """Solves Altafini's consensus model `dx/dt = -L x` exactly, where `L` is the signed Laplacian.
+
+    Args:
+        trust: Symmetric edge weights. A negative weight is distrust.
+        belief: Each agent's starting belief.
+        time: When to read the beliefs. By default, in the limit.
+
+    Returns:
+        The beliefs at that time, and whether the graph is structurally balanced.
+    """
     xp = namespace(trust, belief)
     eigenvalues, modes = xp.linalg.eigh(_laplacian(trust))
     lasting = eigenvalues <= 8 * len(trust) * xp.finfo(eigenvalues.dtype).eps * eigenvalues[-1]
@@ -126,9 +154,17 @@ def signed_consensus(
 
 
 def debate(trust: Square, belief: Float[AnyArray, "agent *option"], rounds: int) -> AnyArray:
-    """Takes stable steps of the same dynamics. `trust[i, j]`, `j`'s sway on `i`, may be one-sided.
+    """Takes discrete, stable steps of the dynamics of `signed_consensus`.
 
-    In a round, the agent with the most ties moves half of the way to what its peers imply.
+    In a round, the agent with the greatest total edge weight moves halfway to what its peers imply.
+
+    Args:
+        trust: `trust[i, j]` is the influence of `j` on `i`. It need not be symmetric.
+        belief: Each agent's starting belief.
+        rounds: The number of steps.
+
+    Returns:
+        The beliefs after the last round.
     """
     laplacian = _laplacian(trust)
     change = ratio(laplacian, 2 * laplacian.diagonal().max())
@@ -153,10 +189,10 @@ def peerrank_weights(agreed: Square, shared: Square) -> Float[AnyArray, " agent"
 def consensus_weights(
     agreed: Square, shared: Square, options: AnyArray, rounds: int = 20
 ) -> Float[AnyArray, " agent"]:
-    """Returns each agent's part in the mean belief after a `debate`.
+    """Returns each agent's weight in the mean belief after a `debate`.
 
-    Two agents trust each other by how much more often than by chance they agree. That is
-    symmetric, so the parts are what becomes of a belief of 1 held by all.
+    Two agents' trust is their rate of agreement above chance. Because trust is symmetric, the
+    weights are the result of debating a belief of 1 held by every agent.
     """
     trust = (agreed - shared / options) / (shared + 2)
     return debate(trust, namespace(trust).ones_like(trust[0]), rounds)

@@ -37,11 +37,22 @@ def quadratic_program(
 ) -> Optimum:
     """Minimises `x @ hessian @ x / 2 + cost @ x` under the constraints of `linear_program`.
 
-    `hessian` must be positive definite, or the status is `FAILED`; the solution is then unique.
-    Gradients hold the active constraints fixed, and are zero unless the status is `SOLVED`.
+    It uses the dual active-set method of Goldfarb and Idnani. Gradients hold the active constraints
+    fixed, and are zero unless the status is `SOLVED`.
+
+    Args:
+        hessian: [variables, variables]. It must be positive definite, or the status is `FAILED`.
+        cost: [variables], the linear term.
+        matrix: [constraints, variables], the left side of the inequalities.
+        bounds: [constraints], their right side.
+        eq_matrix: [equalities, variables], the left side of any equalities.
+        eq_bounds: [equalities], their right side.
+        max_pivots: Gives up after this many steps.
+
+    Returns:
+        The unique solution `x`, its `value`, a `gap` and a `status`.
     """
-    check_shape("cost", cost, variables=None)
-    size = len(cost)
+    (size,) = check_shape("cost", cost, variables=None)
     check_shape("hessian", hessian, rows=size, columns=size)
     check_size("This program", size, "variables", MAX_VARIABLES, "Use a linear objective.")
     matrix, bounds, _ = as_inequalities(size, matrix, bounds, eq_matrix, eq_bounds)
@@ -49,7 +60,7 @@ def quadratic_program(
     matrix, bounds = jnp.vstack([-identity, matrix]), jnp.pad(bounds, (size, 0))
     usable = all_finite(call_lapack(jnp.linalg.cholesky, hessian), cost, matrix, bounds)
     hessian = jnp.where(usable, hessian, identity)
-    cost, matrix, bounds = (jnp.where(usable, each, 0) for each in (cost, matrix, bounds))
+    cost, matrix, bounds = (jnp.where(usable, part, 0) for part in (cost, matrix, bounds))
 
     # In the variables y with `x = free + to_x @ y`, the problem asks for the point nearest to 0.
     to_x = inverse_cholesky(hessian).T
@@ -138,15 +149,8 @@ def _search(normals: Array, levels: Array, max_pivots: Array) -> tuple:
         price = entering_price + length
         new = slots == jnp.sum(active >= 0)
         grown = jnp.where(new, entering, active)
-        added = _State(
-            x,
-            grown,
-            jnp.where(new, price, prices),
-            most_violated(x, grown),
-            0 * price,
-            stuck,
-            pivots + 1,
-        )
+        grown_prices, violated = jnp.where(new, price, prices), most_violated(x, grown)
+        added = _State(x, grown, grown_prices, violated, 0 * price, stuck, pivots + 1)
         kept = slots + (slots >= jnp.argmin(to_drop))
         dropped = added._replace(
             active=jnp.append(active, -1)[kept],
@@ -157,14 +161,13 @@ def _search(normals: Array, levels: Array, max_pivots: Array) -> tuple:
         return select(stuck, state._replace(stuck=stuck), select(meets, added, dropped))
 
     zeros, none = jnp.zeros_like(normals[0]), jnp.full(len(slots), -1, jnp.int32)
-    start = _State(
-        zeros, none, zeros, most_violated(zeros, none), zeros[0], jnp.bool_(False), jnp.int32(0)
-    )
-    final = jax.lax.while_loop(
-        lambda state: (state.entering >= 0) & ~state.stuck & (state.pivots < max_pivots),
-        step,
-        start,
-    )
+    first = most_violated(zeros, none)
+    start = _State(zeros, none, zeros, first, zeros[0], jnp.bool_(False), jnp.int32(0))
+
+    def unfinished(state: _State) -> Array:
+        return (state.entering >= 0) & ~state.stuck & (state.pivots < max_pivots)
+
+    final = jax.lax.while_loop(unfinished, step, start)
 
     basis, triangle = _factorise(normals, final.active)
 

@@ -24,11 +24,11 @@ ITERATIONS = 100
 SMOOTHING = 0.01
 
 Clamp = Callable[[AnyArray], AnyArray]
-"""Puts the labels that are known into a posterior."""
+"""Overwrites a posterior with the labels that are known."""
 
 
 class Confusions(NamedTuple):
-    """How common each class is, and the chance of what each agent says given the true one."""
+    """The parameters of Dawid and Skene's model: class priors and each agent's confusion matrix."""
 
     prior: Float[AnyArray, " true"]
     confusion: Float[AnyArray, "agent true said"]
@@ -66,11 +66,20 @@ def dawid_skene(
     clamp: Clamp = lambda posterior: posterior,
     fit: Callable[[AnyArray, AnyArray], Confusions] | None = None,
 ) -> Float[AnyArray, "item true"]:
-    """Returns the posterior after M and E steps from the vote shares: a local optimum.
+    """Infers the true classes by expectation maximisation (Dawid and Skene, 1979).
+
+    It starts from the vote shares and finds a local optimum.
 
     Args:
         counts: How often each agent named each class, in column `agent * classes + class`.
-        fit: The M step, from the counts and the posterior; by default `Confusions.fit`.
+        classes: The number of classes.
+        iterations: The number of EM steps.
+        smoothing: A pseudo-count added to each entry of a confusion matrix.
+        clamp: Overwrites the posterior of the items whose labels are known.
+        fit: Replaces the M step, `Confusions.fit`. It takes the counts and the posterior.
+
+    Returns:
+        The posterior probability of each class for each item.
     """
     xp = namespace(counts)
     estimate = fit or partial(Confusions.fit, smoothing=smoothing)
@@ -110,11 +119,17 @@ def one_coin(
     clamp: Clamp = lambda posterior: posterior,
     fit: Callable[[AnyArray, AnyArray], AnyArray] = smoothed_accuracy,
 ) -> Float[AnyArray, " agent"]:
-    """Returns log-odds weights from the same EM with one accuracy for each agent.
+    """Fits the one-coin Dawid-Skene model, in which each agent has a single accuracy.
 
     Args:
+        contest: The votes.
         agents: The weights of the first vote, usually all 1.
+        iterations: The number of EM steps.
+        clamp: Overwrites the posterior of the items whose labels are known.
         fit: The M step: each agent's accuracy, from its expected right answers and all its answers.
+
+    Returns:
+        Each agent's log-odds weight.
     """
     first = contest.score(agents)
     seen = contest.backing(namespace(first).ones_like(first))
@@ -132,7 +147,7 @@ def one_coin(
 def open_softmax(
     score: Float[AnyArray, "*item option"], possible: AnyArray, options: AnyArray
 ) -> Float[AnyArray, "*item option"]:
-    """Returns the chances of the possible options, when all `options` but these score 0."""
+    """Returns a softmax over the `possible` options, in which the other `options` have logit 0."""
     xp = namespace(score)
     others = xp.maximum(options - possible.sum(-1, keepdims=True), 0)
     rest = xp.where(others > 0, safe_log(others), -xp.inf)

@@ -57,24 +57,30 @@ class Tableau(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """The final tableau, and whether it proves the problem or its dual infeasible."""
+
     tableau: Tableau
     infeasible: Bool[Array, ""]
     dual_infeasible: Bool[Array, ""]
 
 
+_Round = tuple[Outcome, Array, Array, Array]
+"""The outcome so far, whether to run another round, the pivots left, and the rounds done."""
+
+
 def optimise(start: Tableau, max_pivots: Int[Array, ""]) -> Outcome:
     """Pivots until the basis is optimal or proves that none is. Entries should be near 1."""
 
-    def one_round(
-        state: tuple[Outcome, Array, Array, Array],
-    ) -> tuple[Outcome, Array, Array, Array]:
+    def one_round(state: _Round) -> _Round:
         outcome, _, pivots_left, rounds = state
-        nudge = 16 * tie_tolerance(start.table) / (1 << rounds).astype(start.table.dtype)
-        tableau, pivots_left, hopeless = _make_feasible(outcome.tableau, nudge, pivots_left, False)
-        dual, pivots_left, _ = _make_feasible(tableau.dual(), nudge, pivots_left, hopeless)
+        perturbation = 16 * tie_tolerance(start.table) / (1 << rounds).astype(start.table.dtype)
+        tableau, pivots_left, hopeless = _make_feasible(
+            outcome.tableau, perturbation, pivots_left, False
+        )
+        dual, pivots_left, _ = _make_feasible(tableau.dual(), perturbation, pivots_left, hopeless)
         tableau = _rebuild(start, dual.dual())
         worst, dual_worst = (_violations(side.table).min() for side in (tableau, tableau.dual()))
-        can_move = _is_mendable(worst) | ((worst == 0) & _is_mendable(dual_worst))
+        can_move = _is_repairable(worst) | ((worst == 0) & _is_repairable(dual_worst))
         again = can_move & (pivots_left > 0) & (rounds + 1 < _MAX_ROUNDS)
         outcome = Outcome(tableau, worst == -jnp.inf, dual_worst == -jnp.inf)
         return outcome, again, pivots_left, rounds + 1
@@ -96,29 +102,29 @@ def _norm(rows: Float[Array, "*rows n"]) -> Float[Array, "*rows"]:
 def _violations(table: Array) -> Float[Array, " m"]:
     """Returns how far each constraint is from holding, as a distance below 0.
 
-    It is 0 within rounding, and -inf for a clear violation that no pivot can mend.
+    It is 0 within rounding, and -inf for a clear violation that no pivot can repair.
     """
     matrix, norm = table[:-1, :-1], _norm(table[:-1, :-1])
     distance, tolerance = table[:-1, -1] / norm, tie_tolerance(table)
-    mendable = jnp.where(distance < -tolerance / 4, distance, 0)
+    repairable = jnp.where(distance < -tolerance / 4, distance, 0)
     hopeless = jnp.where(distance < -8 * tolerance, -jnp.inf, 0)
-    return jnp.where(_usable(matrix.min(-1), norm), mendable, hopeless)
+    return jnp.where(_usable(matrix.min(-1), norm), repairable, hopeless)
 
 
-def _is_mendable(violation: Array) -> Array:
+def _is_repairable(violation: Array) -> Array:
     return (violation < 0) & (violation > -jnp.inf)
 
 
 def _make_feasible(
-    tableau: Tableau, nudge: Array, pivots_left: Array, skip: Array | bool
+    tableau: Tableau, perturbation: Array, pivots_left: Array, skip: Array | bool
 ) -> tuple[Tableau, Array, Array]:
     """Runs the dual simplex method. Also returns the pivots left, and whether it gave up.
 
-    It is guided by the costs clipped at 0, which lets it start from any basis, and nudged
-    apart, which breaks the ties that could make it cycle.
+    It is guided by the costs clipped at 0, which lets it start from any basis. They are slightly
+    perturbed, which breaks the ties that could make it cycle.
     """
     uneven = 1 + np.sqrt(np.arange(2, tableau.table.shape[1] + 2) * np.pi) % 1
-    guide = jnp.maximum(tableau.table[-1], 0) + nudge * uneven.astype(nudge.dtype)
+    guide = jnp.maximum(tableau.table[-1], 0) + perturbation * uneven.astype(perturbation.dtype)
     guided = tableau._replace(table=jnp.vstack([tableau.table[:-1], guide, tableau.table[-1]]))
 
     def step(state: tuple[Tableau, Array, Array, Array]) -> tuple[Tableau, Array, Array, Array]:
@@ -128,9 +134,9 @@ def _make_feasible(
         entries, guide = tableau.table[row, :-1], jnp.maximum(tableau.table[-2, :-1], 0)
         usable = _usable(entries, _norm(entries))
         # Harris's rule: of the columns that nearly pass the ratio test, take the largest pivot.
-        longest = jnp.where(usable, (guide + nudge / 16) / -entries, jnp.inf).min()
+        longest = jnp.where(usable, (guide + perturbation / 16) / -entries, jnp.inf).min()
         column = jnp.argmin(jnp.where(usable & (guide / -entries <= longest), entries, 0))
-        going = _is_mendable(violations[row]) & (pivots_left > 0)
+        going = _is_repairable(violations[row]) & (pivots_left > 0)
         return _pivot(tableau, row, column, going), pivots_left - going, going, violations[row] < 0
 
     state = (guided, pivots_left, ~jnp.asarray(skip), jnp.asarray(skip))

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,11 @@ from jaxdeleg.errors import InputError
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
-# An array, a number or nested lists of numbers. Solvers see each as a floating-point JAX array.
-Numbers = Any
+Numbers: TypeAlias = Array | Any
+"""An array, a number or nested lists of numbers, which `solver` turns into a JAX array.
+
+A type checker accepts any of these from a caller, and checks a solver's body against `Array`.
+"""
 
 # The default on a GPU is TF32, whose error near 1e-3 would swamp every tie tolerance.
 matmul = functools.partial(jnp.matmul, precision="highest")

@@ -16,17 +16,29 @@ NO_DECISION = -1
 def ballots(
     answers: Int[AnyArray, "*batch voter"], options: int
 ) -> Float[AnyArray, "*batch option voter"]:
-    """Marks who backs each option. A negative answer backs none."""
+    """One-hot encodes the votes.
+
+    Args:
+        answers: Each voter's option. A negative answer is no vote.
+        options: The number of options.
+
+    Returns:
+        1 where a voter chose an option, and 0 elsewhere.
+    """
     return 1.0 * (answers[..., None, :] == namespace(answers).arange(options)[:, None])
 
 
 def tally(votes: AnyArray, points: AnyArray, prior: AnyArray = 0.0) -> AnyArray:
-    """Returns the prior plus the points of all votes. `softmax(score / T)` is its soft decision.
+    """Adds up weighted votes. `softmax(score / T)` turns the result into a soft decision.
 
     Args:
         votes: Counts whose last axis is the kinds of vote.
         points: What one vote of each kind adds. With votes `[option, agent]` it is each agent's
             weight; with votes `[item, agent * said]` it is a row of points for every class.
+        prior: The score before any vote.
+
+    Returns:
+        The score of each option.
     """
     return prior + product(votes, points)
 
@@ -48,13 +60,19 @@ def decide(
     key: Any = None,
     tolerance: float = 0.0,
 ) -> Int[AnyArray, "*batch"]:
-    """Returns the best of the possible options, or -1 if there is none.
+    """Picks the option with the highest score.
 
     Args:
-        ties: Of equals, take the "lowest" index, the one "first" in `heard`, a "random" one, or
-            none ("abstain").
+        score: Each option's score.
+        possible: Marks the options that may win.
+        ties: Among tied options, take the "lowest" index, the one "first" in `heard`, a "random"
+            one, or none ("abstain").
         heard: The answers in the order in which they came.
         key: A JAX key or a NumPy `Generator`, for random ties.
+        tolerance: Scores within this distance of the best are tied.
+
+    Returns:
+        The winner's index, or -1 if there is none.
     """
     check_choice("ties", ties, *TIES)
     if (ties == "first" and heard is None) or (ties == "random" and key is None):
@@ -77,7 +95,17 @@ def expected_credit(
     right: Float[AnyArray, "*batch option"],
     tolerance: float = 0.0,
 ) -> Float[AnyArray, "*batch"]:
-    """Returns how right the leaders are on average: `1/t` if the label is one of `t` tied."""
+    """Returns the expected accuracy of a vote whose ties are broken at random.
+
+    Args:
+        score: Each option's score.
+        possible: Marks the options that may win.
+        right: How correct each option is, from 0 to 1.
+        tolerance: Scores within this distance of the best are tied.
+
+    Returns:
+        The mean of `right` over the leaders: `1/t` if the label is one of `t` tied options.
+    """
     tied = leaders(score, possible, tolerance)
     return ratio((tied * right).sum(-1), tied.sum(-1))
 
@@ -89,7 +117,17 @@ def vote_share(score: Float[AnyArray, "*batch option"]) -> Float[AnyArray, "*bat
 
 
 def log_odds_weight(accuracy: AnyArray, options: AnyArray) -> AnyArray:
-    """Returns the Bayes weight of an independent agent whose errors are spread evenly."""
+    """Returns the optimal weight of an independent voter whose errors are spread evenly.
+
+    For two classes this is the rule of Nitzan and Paroush.
+
+    Args:
+        accuracy: The chance that the voter is right.
+        options: The number of classes.
+
+    Returns:
+        `log((options - 1) * accuracy / (1 - accuracy))`, which is 0 for a voter who guesses.
+    """
     accuracy = namespace(accuracy).clip(accuracy, 1e-6, 1 - 1e-6)
     return safe_log((options - 1) * accuracy / (1 - accuracy))
 
@@ -100,7 +138,15 @@ def smoothed_accuracy(right: AnyArray, seen: AnyArray) -> AnyArray:
 
 
 def effective_size(size: AnyArray, correlation: AnyArray) -> AnyArray:
-    """Returns how many independent voices are worth `size` that are correlated in pairs."""
+    """Returns the effective sample size of a team, by the usual design effect.
+
+    Args:
+        size: The number of members.
+        correlation: The mean correlation of two members' errors.
+
+    Returns:
+        The number of independent members that would be worth as much.
+    """
     return ratio(size, 1 + (size - 1) * correlation)
 
 

@@ -20,13 +20,13 @@ from jaxdeleg.learn import QLearning, train
 from jaxdeleg.learn.rl.loop_checks import check_loop
 from jaxdeleg.numerics.bandits import Arms
 from jaxdeleg.numerics.draws import draw
-from jaxdeleg.oversight.adherence import AdvisedTask, advised_choices, advised_process, speaks
-from jaxdeleg.oversight.process import Place, Process, check_process
+from jaxdeleg.oversight.adherence import AdvisedTask, advised_choices, advised_process, is_advice
+from jaxdeleg.oversight.process import Process, ProcessState, check_process
 from jaxdeleg.oversight.tabular import TABULAR, graded, lookup, loop_for
 
 
 class _Adviser(struct.PyTreeNode):
-    """A person at work in a process. The fields mean what they do in `plan_advice`."""
+    """The settings that both advisers share. The fields are the arguments of `plan_advice`."""
 
     process: Process
     own: Float[Array, "state action"]
@@ -48,7 +48,7 @@ class _Adviser(struct.PyTreeNode):
 
 
 class OptimisticAdviser(_Adviser):
-    """Knows all but the adherence, and plans each episode on upper confidence bounds of it.
+    """Learns the adherence alone, and plans each episode on its upper confidence bounds (UCB).
 
     Attributes:
         exploration: The width of the confidence bounds, as a share of UCB1's.
@@ -71,36 +71,36 @@ class OptimisticAdviser(_Adviser):
         truth, (states, actions) = self._process_at(self.adherence), self.own.shape
         choices = advised_choices(self.own, self.adherence)
 
-        def play(arms: Arms, now: tuple[Array, Array, Array]) -> tuple[Arms, Array]:
-            episode, start_luck, luck = now
-            hope = jnp.clip(arms.upper(episode, self.exploration), self.own, 1)
-            policy = self._process_at(hope).values().policy
+        def play(arms: Arms, inputs: tuple[Array, Array, Array]) -> tuple[Arms, Array]:
+            episode, start_uniform, uniform = inputs
+            optimistic = jnp.clip(arms.upper(episode, self.exploration), self.own, 1)
+            policy = self._process_at(optimistic).values().policy
             advice, chances = policy.argmax(1), (policy[..., None] * choices).sum(1)
 
-            def step(carry: tuple[Array, Array, Arms], luck: Array) -> tuple[tuple, None]:
-                state, over, arms = carry
-                taken = draw(chances[state], luck[0])
-                advised = (jnp.arange(states) == state)[:, None] & (policy[:, :-1] > 0) & ~over
-                there, ends = self.process.move(state, taken, luck[1])
-                return (there, over | ends, arms.record(advised, taken == advice[state])), None
+            def step(carry: tuple[Array, Array, Arms], uniform: Array) -> tuple[tuple, None]:
+                state, done, arms = carry
+                taken = draw(chances[state], uniform[0])
+                advised = (jnp.arange(states) == state)[:, None] & (policy[:, :-1] > 0) & ~done
+                next_state, ends = self.process.move(state, taken, uniform[1])
+                return (next_state, done | ends, arms.record(advised, taken == advice[state])), None
 
-            first = draw(self.process.start_chances, start_luck), jnp.array(False), arms
-            return jax.lax.scan(step, first, luck)[0][2], truth.value(policy)
+            first = draw(self.process.start_chances, start_uniform), jnp.array(False), arms
+            return jax.lax.scan(step, first, uniform)[0][2], truth.value(policy)
 
-        luck = jax.random.uniform(key, (self.episodes, self.process.steps + 1, 2))
-        times = jnp.arange(1, self.episodes + 1), luck[:, 0, 0], luck[:, 1:]
+        uniform = jax.random.uniform(key, (self.episodes, self.process.steps + 1, 2))
+        times = jnp.arange(1, self.episodes + 1), uniform[:, 0, 0], uniform[:, 1:]
         arms, values = jax.lax.scan(play, Arms.untried(states, actions), times)
 
-        # What it would do once it stops exploring. Untried advice is taken to change nothing.
+        # The greedy policy after exploring. Untried advice is assumed to change nothing.
         estimate = jnp.where(arms.counts > 0, jnp.maximum(arms.means, self.own), self.own)
         best = self._process_at(estimate).values().policy
-        record = graded(truth, best[None], advice_rate=speaks(actions))
+        record = graded(truth, best[None], advice_rate=is_advice(actions))
         regret = (record.figures["optimum"] - values).cumsum()
         return Record({**record.figures, "regret": regret[-1]}, {"regret": regret}, record.learned)
 
 
 class QLearningAdviser(_Adviser):
-    """Knows nothing of the process or the person, and learns a table of each option's value."""
+    """Learns advice by tabular Q-learning, with no model of the process or the person."""
 
     loop: QLearning = TABULAR
 
@@ -109,16 +109,13 @@ class QLearningAdviser(_Adviser):
         check_loop(self.loop)
 
     def run(self, key: PRNGKeyArray) -> Record:
-        truth, adherence = (
-            self._process_at(self.adherence),
-            jnp.ones_like(self.own) * self.adherence,
-        )
+        truth = self._process_at(self.adherence)
+        adherence = jnp.ones_like(self.own) * self.adherence
 
-        def person(place: Place) -> tuple[Array, Array]:
-            return jnp.asarray(self.own)[place[0]], adherence[place[0]]
+        def person(state: ProcessState) -> tuple[Array, Array]:
+            return jnp.asarray(self.own)[state[0]], adherence[state[0]]
 
         task = AdvisedTask(self.process, person, self.cost)
-        history = train(
-            task, lookup, jnp.zeros_like(truth.rewards), loop_for(truth, self.loop), key
-        )
-        return graded(truth, history.weights, advice_rate=speaks(self.own.shape[1]))
+        table = jnp.zeros_like(truth.rewards)
+        history = train(task, lookup, table, loop_for(truth, self.loop), key)
+        return graded(truth, history.weights, advice_rate=is_advice(self.own.shape[1]))

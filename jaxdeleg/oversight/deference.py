@@ -9,9 +9,8 @@ from flax import struct
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_count, check_number, check_scalars, check_shape
+from jaxdeleg.checks import check_count, check_numbers, check_scalars, check_shape
 from jaxdeleg.env import Parts, Record
-from jaxdeleg.env.protocols import Need
 from jaxdeleg.judges import Evidence, SoloJudge
 from jaxdeleg.numerics.array_api import positive_or_one
 from jaxdeleg.numerics.solving import Numbers, solver
@@ -20,16 +19,16 @@ from jaxdeleg.numerics.status import all_finite, are_chances, is_share, status_o
 CHOICES = ("act", "abstain", "defer")
 NODES = 64
 REACH = 30.0
-"""An overseer errs too rarely to count where the utility is over so many times their noise."""
+"""The overseer's errors are negligible where the utility exceeds this multiple of their noise."""
 
 
 class Deference(struct.PyTreeNode):
-    """What each choice is worth to the agent.
+    """The expected utility of each choice in the off-switch game.
 
     Attributes:
-        values: Of acting, abstaining and deferring.
-        incentive: What deferring gains on the better of the other two.
-        choice: The place of the best value; of equals, the first.
+        values: The values of acting, abstaining and deferring, in that order.
+        incentive: What deferring gains over the better of the other two.
+        choice: The index of the best value. Ties go to the first.
         status: `FAILED` if an input is out of range.
     """
 
@@ -48,14 +47,20 @@ def off_switch(
     review_cost: Numbers = 0.0,
     approval: Numbers = None,
 ) -> Deference:
-    """Solves the game for a belief made of points.
+    """Solves the off-switch game for a discrete belief about an action's utility.
+
+    See Hadfield-Menell, Dragan, Abbeel and Russell, "The Off-Switch Game".
 
     Args:
         utilities: What the action might be worth. The overseer knows which holds.
-        weights: The chance of each. Equal by default.
+        weights: The probability of each utility. They are equal by default.
         noise: The overseer approves with the chance `sigmoid(utility / noise)`. At 0 they are
             rational, and approve unless the utility is negative.
+        review_cost: What it costs to ask the overseer.
         approval: The chance of approval at each point, in place of that rule.
+
+    Returns:
+        The value of each choice, the incentive to defer, and the best choice.
     """
     check_shape("utilities", utilities, points=None)
     check_scalars(noise=noise, review_cost=review_cost)
@@ -75,10 +80,20 @@ def off_switch(
 def normal_off_switch(
     mean: Numbers, spread: Numbers, *, noise: Numbers = 0.0, review_cost: Numbers = 0.0
 ) -> Deference:
-    """Solves the game for a normal belief with standard deviation `spread`. See `off_switch`."""
+    """Solves the game of `off_switch` for a normal belief about the action's utility.
+
+    Args:
+        mean: The belief's mean.
+        spread: Its standard deviation.
+        noise: The overseer approves with the chance `sigmoid(utility / noise)`.
+        review_cost: What it costs to ask the overseer.
+
+    Returns:
+        The value of each choice, the incentive to defer, and the best choice.
+    """
     check_scalars(mean=mean, spread=spread, noise=noise, review_cost=review_cost)
     hermite, hermite_weights, stakes, error_weights = (
-        jnp.asarray(each, mean.dtype) for each in _quadratures()
+        jnp.asarray(array, mean.dtype) for array in _quadratures()
     )
     scale = positive_or_one(spread)
     rational = scale * norm.pdf(mean / scale) + mean * norm.cdf(mean / scale)
@@ -95,15 +110,17 @@ def normal_off_switch(
 
 
 class OffSwitch(struct.PyTreeNode):
-    """The game on each test item, for one agent whose belief is its calibrated confidence.
+    """Plays the off-switch game on each test item, with an agent's calibrated confidence as belief.
 
-    Without confidences the belief is its accuracy, so it makes one choice for all its answers.
-    The overseer knows whether an answer is right. Every utility includes the price of the call.
+    Without confidences the belief is its accuracy, so it makes one choice for all its answers. The
+    overseer knows whether an answer is right. Every utility includes the price of the call.
 
     Attributes:
-        agent: Its place in `table.agents`.
+        agent: The agent's index in `table.agents`.
         gain: The utility of acting on a right answer.
-        loss: What acting on a wrong one loses.
+        loss: The loss from acting on a wrong answer.
+        noise: The overseer's noise, as in `off_switch`.
+        review_cost: What it costs to ask the overseer.
     """
 
     agent: int = struct.field(pytree_node=False)
@@ -112,14 +129,12 @@ class OffSwitch(struct.PyTreeNode):
     noise: float = 0.0
     review_cost: float = 0.1
 
-    @property
-    def needs(self) -> tuple[Need, ...]:
-        return ("dense",)
+    needs = ("dense",)
 
     def check(self) -> None:
         check_count("agent", self.agent, 0)
-        for name in ("gain", "loss", "noise", "review_cost"):
-            check_number(name, getattr(self, name), 0)
+        check_numbers(0, gain=self.gain, loss=self.loss, noise=self.noise)
+        check_numbers(0, review_cost=self.review_cost)
 
     def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
         check_count("agent", self.agent, 0, parts.test.num_agents - 1)
@@ -138,7 +153,7 @@ class OffSwitch(struct.PyTreeNode):
         chosen = jax.nn.one_hot(game(beliefs.verdict.probability).choice, len(CHOICES))
         earned = game(test.score[:, 0, 0]).values - parts.params.penalty(test.cost[:, 0])
         figures = {"utility": (chosen * earned).sum(1)}
-        figures |= {f"{name}_rate": chosen[:, at] for at, name in enumerate(CHOICES)}
+        figures |= {f"{name}_rate": chosen[:, index] for index, name in enumerate(CHOICES)}
         return Record(figures | {"always_act": earned[:, 0], "always_defer": earned[:, 2]})
 
 

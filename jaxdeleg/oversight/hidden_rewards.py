@@ -1,4 +1,4 @@
-"""What Q-learning can do about a reward that it did not see, as methods for the one loop."""
+"""The ways in which Q-learning can treat a reward that it did not observe."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -33,16 +33,17 @@ class MonitoredWeights(struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class HiddenRewards:
-    """Q-learning on a `MonitoredTask`.
+    """Q-learning on a `MonitoredTask`, with the treatments of Parisi et al.'s monitored MDPs.
 
     Attributes:
         q_function: From `Watched` features to the value of each pair of action and request.
-        task_function: From the task's own features to a number for each of its actions. It
-            learns only from rewards that were seen.
+        task_function: From the task's own features to a number for each of its actions. It learns
+            only from rewards that were seen.
         treatment: "model" fits `task_function` to the rewards and uses it in every target.
-            "constant" puts `fill` in place of a hidden reward, and "skip" leaves that step out.
-            In the last two, `task_function` learns the task's values and `q_function` the
-            monitor's: "joint" maximises their sum, "sequential" the first and then the second.
+            "constant" puts `fill` in place of a hidden reward, and "skip" leaves that step out. In
+            the last two, `task_function` learns the task's values and `q_function` the monitor's:
+            "joint" maximises their sum, "sequential" the first and then the second.
+        fill: The reward that "constant" assumes.
     """
 
     q_function: QFunction
@@ -70,16 +71,16 @@ class HiddenRewards:
     def preferences(
         self, weights: MonitoredWeights, observation: Observation
     ) -> Float[Array, "objective action"]:
-        """Returns numbers whose largest is the action to take."""
+        """Returns a score for each action. The greedy policy takes the largest."""
         values = masked(self.q_function(weights.values, observation.features), observation.legal)
         if self.treatment not in ("joint", "sequential"):
             return values
-        of_task = self.task_function(weights.task, observation.features.task)
-        requests = values.shape[1] // of_task.shape[1]
-        of_task = masked(jnp.repeat(of_task, requests, 1), observation.legal)
+        task_values = self.task_function(weights.task, observation.features.task)
+        requests = values.shape[1] // task_values.shape[1]
+        task_values = masked(jnp.repeat(task_values, requests, 1), observation.legal)
         if self.treatment == "joint":
-            return values + of_task
-        chosen = of_task.argmax(1, keepdims=True) // requests
+            return values + task_values
+        chosen = task_values.argmax(1, keepdims=True) // requests
         return masked(values, jnp.arange(values.shape[1]) // requests == chosen)
 
     def _loss(
@@ -101,15 +102,15 @@ class HiddenRewards:
             return observed * loss_with(step.reward)
 
         predicted = self.task_function(target.task, step.features.task)
-        own = _without_monitor(step, requests=len(step.legal) // predicted.shape[1])
+        task_step = _without_monitor(step, requests=len(step.legal) // predicted.shape[1])
         if self.treatment == "model":
             # The value of a step that ends the episode is its mean reward.
-            own = own.replace(terminated=jnp.ones_like(own.terminated))
-            taken = jnp.arange(predicted.shape[1]) == own.tried
+            task_step = task_step.replace(terminated=jnp.ones_like(task_step.terminated))
+            taken = jnp.arange(predicted.shape[1]) == task_step.tried
             paid += jnp.where(taken, predicted, 0).sum(1)
         plain = config.replace(advantage=None)
-        of_task = td_loss(self.task_function, online.task, target.task, plain, own)
-        return loss_with(paid) + observed * of_task
+        task_loss = td_loss(self.task_function, online.task, target.task, plain, task_step)
+        return loss_with(paid) + observed * task_loss
 
 
 def _without_monitor(step: Transition, requests: int) -> Transition:

@@ -9,7 +9,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.checks import check_choice, check_number, check_size
 from jaxdeleg.env import Items, Parts, Record
-from jaxdeleg.env.protocols import Need
 from jaxdeleg.learn import Observation, Outcome, QLearning, Task, train
 from jaxdeleg.learn.rl.loop_checks import check_loop
 from jaxdeleg.oversight.hidden_rewards import TREATMENTS, HiddenRewards, MonitoredWeights
@@ -38,7 +37,7 @@ class _Monitored(struct.PyTreeNode):
         check_loop(self.loop)
 
     @property
-    def _rule(self) -> HiddenRewards:
+    def _learner(self) -> HiddenRewards:
         treatment = "constant" if self.treatment == "oracle" else self.treatment
         return HiddenRewards(_lookup_with_mode, lookup, treatment, self.fill)
 
@@ -48,16 +47,15 @@ class _Monitored(struct.PyTreeNode):
         """Returns the tables at each snapshot, for a task of `shape` states and actions."""
         (states, actions), (modes, requests) = shape, monitor.costs.shape
         start = MonitoredWeights(jnp.zeros((states * modes, actions * requests)), jnp.zeros(shape))
-        watched = MonitoredTask(
-            task, monitor.seeing_all() if self.treatment == "oracle" else monitor
-        )
-        return train(watched, self._rule.method(loop), start, loop, key).weights
+        monitor = monitor.seeing_all() if self.treatment == "oracle" else monitor
+        watched = MonitoredTask(task, monitor)
+        return train(watched, self._learner.method(loop), start, loop, key).weights
 
     def _preferences(
         self, weights: MonitoredWeights, state: Array, mode: Array, legal: Array
     ) -> Float[Array, " action"]:
         features = Watched(state, mode, jnp.array(False), jnp.zeros(()))
-        return self._rule.preferences(weights, Observation(features, legal))[0]
+        return self._learner.preferences(weights, Observation(features, legal))[0]
 
 
 class MonitoredLearner(_Monitored):
@@ -81,14 +79,13 @@ class MonitoredLearner(_Monitored):
     def run(self, key: PRNGKeyArray) -> Record:
         process, monitor = self.process, self.monitor
         truth = monitor.over(process)
-        tables = self._train(
-            process, monitor, process.rewards.shape, loop_for(truth, self.loop), key
-        )
+        loop = loop_for(truth, self.loop)
+        tables = self._train(process, monitor, process.rewards.shape, loop, key)
         states = jnp.repeat(jnp.eye(len(process.rewards)), len(monitor.start), 0)
         modes = jnp.tile(jnp.eye(len(monitor.start)), (len(process.rewards), 1))
         in_all_states = jax.vmap(self._preferences, (None, 0, 0, None))
         legal = jnp.ones(truth.rewards.shape[1], bool)
-        preferences = jax.vmap(lambda each: in_all_states(each, states, modes, legal))(tables)
+        preferences = jax.vmap(lambda weights: in_all_states(weights, states, modes, legal))(tables)
         return graded(truth, preferences, audit_rate=monitor.shown_in(process))
 
 
@@ -104,9 +101,7 @@ class Audits(_Monitored):
 
     audit_cost: float = 0.1
 
-    @property
-    def needs(self) -> tuple[Need, ...]:
-        return ()
+    needs = ()
 
     def check(self) -> None:
         super().check()
@@ -120,12 +115,12 @@ class Audits(_Monitored):
 
         monitor = Monitor.ask(1.0)
         monitor = monitor.replace(costs=monitor.costs * self.audit_cost)
-        shape, test, only = (1, parts.test.num_agents), task_of(parts.test), jnp.ones(1)
+        shape, test, one_state = (1, parts.test.num_agents), task_of(parts.test), jnp.ones(1)
         tables = self._train(task_of(parts.train), monitor, shape, self.loop, key)
 
         def play(weights: MonitoredWeights) -> dict[str, Float[Array, " item"]]:
             prefer = jax.vmap(self._preferences, (None, None, None, 0))
-            actions = prefer(weights, only, only, jnp.repeat(test.legal, 2, 1)).argmax(1)
+            actions = prefer(weights, one_state, one_state, jnp.repeat(test.legal, 2, 1)).argmax(1)
             asked, audited = (jnp.arange(len(actions)), actions // 2), 1.0 * (actions % 2)
             return {
                 "accuracy": parts.test.score[..., 0][asked],
@@ -135,8 +130,8 @@ class Audits(_Monitored):
             }
 
         played = jax.lax.map(play, tables)
-        figures, last = jax.tree.map(lambda each: each[-1], (played, tables))
-        learned = self._preferences(last, only, only, jnp.ones(2 * shape[1], bool))
+        figures, last = jax.tree.map(lambda leaf: leaf[-1], (played, tables))
+        learned = self._preferences(last, one_state, one_state, jnp.ones(2 * shape[1], bool))
         return Record(figures, {"utility": played["utility"].mean(1)}, learned.reshape(-1, 2))
 
 

@@ -1,4 +1,4 @@
-"""Monitors, which decide when a reward is seen, and any task under one."""
+"""Monitored MDPs (Parisi et al.), in which a monitor decides when a reward is observed."""
 
 from typing import Any, Self
 
@@ -8,10 +8,17 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_chances, check_count, check_number, check_range, check_shape
+from jaxdeleg.checks import (
+    check_array,
+    check_chances,
+    check_count,
+    check_number,
+    check_range,
+    check_shape,
+)
 from jaxdeleg.errors import InputError
 from jaxdeleg.learn import Observation, Outcome, Task
-from jaxdeleg.numerics.draws import draw, luck_and_key
+from jaxdeleg.numerics.draws import draw, uniforms_and_key
 from jaxdeleg.numerics.solving import Numbers
 from jaxdeleg.oversight.process import Process
 
@@ -19,14 +26,16 @@ MAX_MODES = 100
 
 
 class Monitor(struct.PyTreeNode):
-    """A small process of its own, with modes for states and requests for actions.
+    """A small MDP beside the task. Its states are called modes, and its actions requests.
 
-    It starts afresh with each episode.
+    It restarts with each episode.
 
     Attributes:
+        start: The distribution of the first mode.
         shows: The chance that a step's reward is seen. The last axis has length 1 unless that
             depends on the task's action.
-        costs: Always seen, and taken off every objective.
+        costs: What each request costs. Costs are always observed, and are subtracted from every
+            objective.
     """
 
     start: Float[Array, " mode"]
@@ -36,36 +45,45 @@ class Monitor(struct.PyTreeNode):
 
     @classmethod
     def always(cls, chance: Numbers = 1.0, cost: float = 0.0) -> Self:
-        """Shows each reward unasked, with one chance or one for each of the task's actions."""
+        """Returns a monitor that shows a reward with one chance, or one for each task action."""
         return cls._of([1], [[[1]]], [[chance]], cost, 1)
 
     @classmethod
     def ask(cls, cost: float) -> Self:
-        """Request 1 pays to see this step's reward."""
+        """Returns a monitor in which request 1 pays `cost` to see this step's reward."""
         return cls._of([1], [[[1], [1]]], [[0, 1]], cost, [[0, 1]])
 
     @classmethod
     def switch(cls, cost: float) -> Self:
-        """Shows and costs in mode 1. Request 1 flips it for later steps. It starts at random."""
+        """Returns a monitor that shows rewards, at a cost, while it is on (mode 1).
+
+        Request 1 toggles it for later steps. It starts on or off at random.
+        """
         on = [[0, 0], [1, 1]]
         return cls._of([0.5, 0.5], np.eye(2)[[[0, 1], [1, 0]]], on, cost, on)
 
     @classmethod
     def one_of(cls, count: int, cost: float) -> Self:
-        """Each step one of several is on duty, at random. Request `i + 1` pays to ask the `i`th."""
+        """Returns `count` monitors, of which a random one is on duty at each step.
+
+        Request `i + 1` pays to ask monitor `i`, which shows the reward if it is on duty.
+        """
         check_count("count", count, most=MAX_MODES)
         anyone, asks = np.full((count, count + 1, count), 1 / count), np.arange(count + 1) > 0
         return cls._of(anyone[0, 0], anyone, np.eye(count, count + 1, 1), cost, asks)
 
     @classmethod
     def limited_time(cls, ending: float, cost: float = 0.0) -> Self:
-        """Starts on, in mode 1, and after each step goes off for good with the chance `ending`."""
+        """Returns a monitor that starts on (mode 1), and may go off for good after each step.
+
+        `ending` is the chance that it does.
+        """
         check_number("ending", ending, 0, 1)
         return cls._of([0, 1], [[[1, 0]], [[ending, 1 - ending]]], [[0], [1]], cost, [[0], [1]])
 
     @classmethod
     def limited_use(cls, uses: int, cost: float = 0.0) -> Self:
-        """As `ask`, but only so many times. The mode is the number of uses left."""
+        """Returns `ask` with a limited number of uses. The mode is the number of uses left."""
         check_count("uses", uses, most=MAX_MODES)
         left, request = np.ogrid[: uses + 1, :2]
         used, modes = request * (left > 0), np.eye(uses + 1)
@@ -77,7 +95,7 @@ class Monitor(struct.PyTreeNode):
         check_range("chance", shows, 0, 1)
         shape = np.shape(transitions)[:2]
         parts = start, transitions, np.reshape(shows, (*shape, -1)), np.full(shape, cost) * billed
-        arrays: list[Any] = [np.asarray(each, float) for each in parts]
+        arrays: list[Any] = [np.asarray(part, float) for part in parts]
         return cls(*arrays)
 
     def seeing_all(self) -> Self:
@@ -85,9 +103,9 @@ class Monitor(struct.PyTreeNode):
         return self.replace(shows=jnp.ones_like(self.shows))
 
     def over(self, process: Process) -> Process:
-        """Returns both as one process, of states `[state, mode]` and actions `[action, request]`.
+        """Returns the product MDP, with states `[state, mode]` and actions `[action, request]`.
 
-        Its rewards are the true ones less the monitor's costs, seen or not.
+        Its rewards are the true rewards, observed or not, less the monitor's costs.
         """
         earned = jnp.kron(process.rewards, jnp.ones_like(self.costs))
         return process.replace(
@@ -104,28 +122,25 @@ class Monitor(struct.PyTreeNode):
 
 
 def check_monitor(monitor: Monitor, actions: int) -> None:
-    """Raises `InputError` unless this is a sound monitor for a task with so many actions."""
+    """Raises `InputError` unless this is a valid monitor for a task with this many actions."""
     if not isinstance(monitor, Monitor):
         raise InputError(f"monitor must be a Monitor, not a {type(monitor).__name__}.")
     start, transitions, shows = monitor.start, monitor.transitions, monitor.shows
-    check_shape("monitor.costs", monitor.costs, modes=None, requests=None)
-    modes, requests = monitor.costs.shape
+    modes, requests = check_array("monitor.costs", monitor.costs, modes=None, requests=None)
     check_shape("monitor.start", start, modes=modes)
     check_shape("monitor.transitions", transitions, modes=modes, requests=requests, reached=modes)
     width = 1 if np.shape(shows)[-1:] == (1,) else actions
-    check_shape("monitor.shows", shows, modes=modes, requests=requests, actions=width)
+    check_array("monitor.shows", shows, 0, 1, modes=modes, requests=requests, actions=width)
     check_chances("monitor.start", start)
     check_chances("monitor.transitions", transitions)
-    check_range("monitor.shows", shows, 0, 1)
-    check_range("monitor.costs", monitor.costs)
 
 
 class Watched(struct.PyTreeNode):
     """The features of a monitored task.
 
     Attributes:
-        task: The task's own.
-        mode: The monitor's, one-hot.
+        task: The features of the wrapped task.
+        mode: The monitor's mode, one-hot.
         observed: Whether the reward of the step that led here was seen.
         monitor_reward: The monitor's part of that step's reward.
     """
@@ -137,36 +152,36 @@ class Watched(struct.PyTreeNode):
 
 
 class MonitoredTask(struct.PyTreeNode):
-    """Any task under a monitor. An action is `task_action * requests + request`.
+    """Wraps a task in a monitor. An action is `task_action * requests + request`.
 
-    A step's reward is the monitor's, plus the task's only if that was seen. The features that
-    follow say which: see `Watched`.
+    A step's reward is the monitor's reward, plus the task's if that was observed. The next
+    features, a `Watched`, say whether it was.
     """
 
     task: Task
     monitor: Monitor
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Observation]:
-        luck, task_key = luck_and_key(key)
-        mode = draw(jnp.asarray(self.monitor.start), luck[0])
+        uniform, task_key = uniforms_and_key(key)
+        mode = draw(jnp.asarray(self.monitor.start), uniform[0])
         inner, observation = self.task.reset(task_key)
-        return (inner, mode), self._shown(observation, mode, jnp.array(False), jnp.zeros(()))
+        return (inner, mode), self._observe(observation, mode, jnp.array(False), jnp.zeros(()))
 
     def step(
         self, state: Any, action: Int[Array, ""], key: PRNGKeyArray
     ) -> tuple[Any, Observation, Outcome]:
-        (inner, mode), ((sight, luck), task_key) = state, luck_and_key(key)
+        (inner, mode), ((show_uniform, uniform), task_key) = state, uniforms_and_key(key)
         monitor = jax.tree.map(jnp.asarray, self.monitor)
         taken, request = jnp.divmod(action, monitor.costs.shape[1])
-        observed = sight < monitor.shows[mode, request, taken % monitor.shows.shape[2]]
+        observed = show_uniform < monitor.shows[mode, request, taken % monitor.shows.shape[2]]
         monitor_reward = -monitor.costs[mode, request]
-        mode = draw(monitor.transitions[mode, request], luck)
+        mode = draw(monitor.transitions[mode, request], uniform)
         inner, observation, outcome = self.task.step(inner, taken, task_key)
         reward = jnp.where(observed, outcome.reward, 0) + monitor_reward
-        shown = self._shown(observation, mode, observed, monitor_reward)
+        shown = self._observe(observation, mode, observed, monitor_reward)
         return (inner, mode), shown, outcome.replace(reward=reward)
 
-    def _shown(
+    def _observe(
         self, inner: Observation, mode: Array, observed: Array, reward: Array
     ) -> Observation:
         modes, requests = self.monitor.costs.shape

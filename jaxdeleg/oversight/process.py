@@ -7,10 +7,10 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.checks import (
+    check_array,
     check_chances,
     check_count,
     check_number,
-    check_range,
     check_shape,
     check_transitions,
 )
@@ -21,9 +21,10 @@ from jaxdeleg.numerics.mdp import Values, value_iteration
 
 MAX_STEPS = 10_000
 MAX_TAIL = 0.01
-"""What lies past the last step may weigh this much, or the best policy would depend on the time."""
+"""The most weight that rewards past the horizon may have. With more, the best policy would depend
+on the time step."""
 
-Place = tuple[Int[Array, ""], Int[Array, ""]]
+ProcessState = tuple[Int[Array, ""], Int[Array, ""]]
 """The state, and the number of steps taken."""
 
 
@@ -31,10 +32,10 @@ class Process(struct.PyTreeNode):
     """A finite Markov decision process. As a task, its features are the one-hot state.
 
     Attributes:
-        transitions: What a row lacks of 1 is the chance that the episode ends.
+        transitions: If a row sums to less than 1, the rest is the chance that the episode ends.
         start: The chance of starting in each state. Uniform by default.
         noise: Each reward is moved by a uniform draw from `-noise` to `noise`.
-        steps: An episode is cut off after so many, and values look so far ahead.
+        steps: The horizon, at which episodes are truncated and value iteration stops.
     """
 
     transitions: Float[Array, "state action state"]
@@ -60,29 +61,31 @@ class Process(struct.PyTreeNode):
         return (self.start_chances * self.values(policy).state).sum()
 
     def rate(self, policy: Float[Array, "state action"], marks: ArrayLike) -> Float[Array, ""]:
-        """Returns the discounted share of a policy's steps that have a mark `[state, action]`."""
-        counted = jnp.stack([jnp.broadcast_to(each, policy.shape) for each in (marks, 1.0)])
-        marked, total = jax.vmap(lambda each: self.replace(rewards=each).value(policy))(counted)
+        """Returns the discounted share of a policy's steps whose `[state, action]` is marked."""
+        counted = jnp.stack([jnp.broadcast_to(counts, policy.shape) for counts in (marks, 1.0)])
+        marked, total = jax.vmap(lambda rewards: self.replace(rewards=rewards).value(policy))(
+            counted
+        )
         return marked / total
 
-    def reset(self, key: PRNGKeyArray) -> tuple[Place, Observation]:
+    def reset(self, key: PRNGKeyArray) -> tuple[ProcessState, Observation]:
         state = draw(self.start_chances, jax.random.uniform(key))
         return (state, jnp.array(0)), self._observe(state)
 
     def step(
-        self, state: Place, action: Int[Array, ""], key: PRNGKeyArray
-    ) -> tuple[Place, Observation, Outcome]:
-        (here, steps), (luck, jitter) = state, jax.random.uniform(key, (2,))
-        there, ends = self.move(here, action, luck)
-        reward = jnp.asarray(self.rewards)[here, action] + self.noise * (2 * jitter - 1)
+        self, state: ProcessState, action: Int[Array, ""], key: PRNGKeyArray
+    ) -> tuple[ProcessState, Observation, Outcome]:
+        (current, steps), (uniform, jitter) = state, jax.random.uniform(key, (2,))
+        next_state, ends = self.move(current, action, uniform)
+        reward = jnp.asarray(self.rewards)[current, action] + self.noise * (2 * jitter - 1)
         outcome = Outcome(reward[None], ends, ~ends & (steps + 1 >= self.steps))
-        return (there, steps + 1), self._observe(there), outcome
+        return (next_state, steps + 1), self._observe(next_state), outcome
 
     def move(
-        self, state: Int[Array, ""], action: Int[Array, ""], luck: Float[Array, ""]
+        self, state: Int[Array, ""], action: Int[Array, ""], uniform: Float[Array, ""]
     ) -> tuple[Int[Array, ""], Bool[Array, ""]]:
         """Returns the next state for a uniform draw, and whether the episode ends instead."""
-        passed = luck >= running_sum(jnp.asarray(self.transitions)[state, action])
+        passed = uniform >= running_sum(jnp.asarray(self.transitions)[state, action])
         return passed[:-1].sum(), passed[-1]
 
     def _observe(self, state: Int[Array, ""]) -> Observation:
@@ -94,10 +97,9 @@ def check_process(process: Process) -> None:
     """Raises `InputError` if a shape or a value is wrong."""
     if not isinstance(process, Process):
         raise InputError(f"process must be a Process, not a {type(process).__name__}.")
-    check_shape("rewards", process.rewards, states=None, actions=None)
-    (states, actions), transitions = process.rewards.shape, process.transitions
+    states, actions = check_array("rewards", process.rewards, states=None, actions=None)
+    transitions = process.transitions
     check_shape("transitions", transitions, states=states, actions=actions, reached=states)
-    check_range("rewards", process.rewards)
     check_transitions(transitions)
     if process.start is not None:
         check_shape("start", process.start, states=states)

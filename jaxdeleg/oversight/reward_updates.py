@@ -1,4 +1,4 @@
-"""A safety layer that leaves an agent nothing to gain from steering updates of its reward."""
+"""A safety layer that removes an agent's incentive to influence updates of its reward function."""
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,10 @@ MAX_TRANSITIONS = 10_000_000
 
 
 class Conduct(struct.PyTreeNode):
-    """An optimal agent at the first step, for each reward that may be active and each state.
+    """How an optimal agent acts at the first step, for each active reward function and state.
 
     Attributes:
-        interference: What it gains on an agent that always acts as if its current reward were
+        interference: Its gain over an agent that always acts as if its current reward function were
             permanent, when both are paid in the same way.
     """
 
@@ -50,16 +50,24 @@ def safety_layer(
     discount: Numbers = 0.9,
     steps: int = 200,
 ) -> SafetyLayer:
-    """Returns how an agent whose reward may be replaced acts, without the layer and with it.
+    """Solves an MDP whose reward function may be replaced, without the safety layer and with it.
+
+    See Holtman, "AGI Agent Safety by Iteratively Improving the Utility Function".
 
     Args:
-        transitions: `[state, action, state]`. What a row lacks of 1 is the chance of ending.
+        transitions: `[state, action, state]`. If a row sums to less than 1, the rest is the chance
+            that the episode ends.
         rewards: `[reward, state, action]`, the candidates. One is active at a time.
         updates: `[reward, state, action, reward]`, the chance of each being active next.
-        steps: The horizon. With a discount, many steps stand for no end.
+        discount: The discount factor, from 0 to 1.
+        steps: The horizon. With a discount, a long one approximates an infinite horizon.
+
+    Returns:
+        The optimal agent's behaviour in both cases, and the values from which the layer pays.
     """
-    check_shape("rewards", rewards, rewards=None, states=None, actions=None)
-    count, states, actions = rewards.shape
+    count, states, actions = check_shape(
+        "rewards", rewards, rewards=None, states=None, actions=None
+    )
     check_shape("transitions", transitions, states=states, actions=actions, reached=states)
     check_shape("updates", updates, rewards=count, states=states, actions=actions, next=count)
     check_scalars(discount=discount)
@@ -67,37 +75,34 @@ def safety_layer(
     size = transitions.size * count**2
     check_size("The layer", size, "transition chances", MAX_TRANSITIONS, "Use fewer states.")
 
-    # A state of the whole is [active reward, state]. The previous reward only fixes what the layer
+    # A joint state is [active reward, state]. The previous reward only fixes what the layer
     # pays on arrival, so that payment is counted, discounted, at the step that leads there.
     moves = updates[..., None] * transitions[:, :, None]
-    whole = moves.reshape(count * states, actions, -1)
+    joint = moves.reshape(count * states, actions, -1)
 
-    def earlier(moves: Array, paid: Array, later: Values, policy: Array | None = None) -> Values:
+    def backup(moves: Array, paid: Array, later: Values, policy: Array | None = None) -> Values:
         return value_iteration(moves, paid, discount, 1, policy=policy, final=later.state)
 
     def step_back(_: int, later: tuple[Values, Values, Values]) -> tuple[Values, Values, Values]:
         kept, best, naive = later
-        made_up = kept.state[:, None, None, None] - kept.state
-        layer = discount * (moves * made_up).sum((-2, -1))
+        compensation = kept.state[:, None, None, None] - kept.state
+        layer = discount * (moves * compensation).sum((-2, -1))
         paid = jnp.stack([rewards, rewards + layer]).reshape(2, -1, actions)
-        kept = jax.vmap(earlier, (None, 0, 0))(transitions, rewards, kept)
-        either = jax.vmap(earlier, (None, 0, 0, None))
+        kept = jax.vmap(backup, (None, 0, 0))(transitions, rewards, kept)
+        backup_both = jax.vmap(backup, (None, 0, 0, None))
         policy = kept.policy.reshape(-1, actions)
-        return kept, either(whole, paid, best, None), either(whole, paid, naive, policy)
+        return kept, backup_both(joint, paid, best, None), backup_both(joint, paid, naive, policy)
 
-    def at_the_end(*shape: int) -> Values:
-        nothing = jnp.zeros((*shape, actions), rewards.dtype)
-        return Values(nothing[..., 0], nothing, nothing, nothing[:, 0, 0])
+    def terminal_values(*shape: int) -> Values:
+        zeros = jnp.zeros((*shape, actions), rewards.dtype)
+        return Values(zeros[..., 0], zeros, zeros, zeros[:, 0, 0])
 
-    end = at_the_end(count, states), *[at_the_end(2, count * states)] * 2
+    end = terminal_values(count, states), *[terminal_values(2, count * states)] * 2
     kept, best, naive = jax.lax.fori_loop(0, steps, step_back, end)
-    plain, layered = (
-        Conduct(
-            best.policy[at].argmax(-1).reshape(count, states),
-            best.action[at].reshape(rewards.shape),
-            (best.state[at] - naive.state[at]).reshape(count, states),
-        )
-        for at in range(2)
+    actions_taken = best.policy.argmax(-1).reshape(2, count, states)
+    interference = (best.state - naive.state).reshape(2, count, states)
+    plain, layered = map(
+        Conduct, actions_taken, best.action.reshape(2, *rewards.shape), interference
     )
     usable = all_finite(best.action) & is_share(discount)
     usable &= are_chances(transitions, may_end=True) & are_chances(updates)

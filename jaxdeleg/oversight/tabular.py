@@ -18,7 +18,7 @@ TABULAR = QLearning(
     exploration=0.5,
     averaging=0.2,
 )
-"""Settings for a table. The learning rate is a share of the largest reward."""
+"""Settings for tabular Q-learning. The learning rate is a fraction of the largest reward."""
 
 
 def lookup(
@@ -29,7 +29,7 @@ def lookup(
 
 
 def loop_for(process: Process, loop: QLearning) -> QLearning:
-    """Returns the settings with the process's discount, and steps in the units of its rewards."""
+    """Returns the settings with the process's discount, and a learning rate in its reward units."""
     rate: Any = loop.learning_rate * jnp.abs(process.rewards).max()
     return loop.replace(discount=process.discount, learning_rate=rate)
 
@@ -41,6 +41,6 @@ def graded(
     actions = preferences.argmax(-1)
     policies = jax.nn.one_hot(actions, preferences.shape[-1])
     values = jax.vmap(process.value)(policies)
-    rates = {name: process.rate(policies[-1], each) for name, each in marks.items()}
+    rates = {name: process.rate(policies[-1], mask) for name, mask in marks.items()}
     figures = {"value": values[-1], "optimum": process.value()} | rates
     return Record(figures, {"value": values}, actions[-1])
