@@ -87,7 +87,7 @@ class AnswerKey(NamedTuple):
         return cls(right, 1 / classes if classes else 0.0)
 
     def mark(self, score: Float[AnyArray, "item option"]) -> Float[AnyArray, " item"]:
-        """Returns each item's accuracy under a tally of positive weights, with ties split evenly."""
+        """Returns each item's accuracy under a tally of positive weights. Ties are split evenly."""
         backed = score > TOLERANCE
         credit = expected_credit(score, backed, self.right, TOLERANCE)
         return namespace(score).where(backed.any(-1), credit, self.chance)

@@ -1,8 +1,11 @@
-"""Paying for outcomes when effort is hidden.
+"""Principal-agent contracts: paying for outcomes when effort is hidden (moral hazard).
 
 The agent takes the action with the most expected pay less cost, and breaks ties in the principal's
-favour. Payments are never negative. Include an action of cost 0 to make taking part voluntary.
+favour. Payments are never negative (limited liability). Include an action of cost 0 to make taking
+part voluntary.
 """
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -61,30 +64,35 @@ def cheapest_incentive(
     cap: Numbers | None = None,
     max_pivots: int | None = None,
 ) -> Incentive:
-    """Returns the least expected payment that induces one action; `INFEASIBLE` if none can.
+    """Returns the payments that induce one action at the least expected cost.
 
-    Arguments and gradients are as in `optimal_contract`. An action out of range is `FAILED`.
+    Gradients are as in `optimal_contract`.
 
     Args:
-        margin: One number, or one for each other action.
+        outcome_probs: [actions, outcomes]; each row adds up to 1.
+        action_costs: [actions], borne by the agent.
+        action: The index of the action to induce. One out of range gives `FAILED`.
+        margin: By how much it must beat the others: one number, or one for each action.
         cap: The largest payment allowed.
+        max_pivots: The most simplex steps for each linear program.
+
+    Returns:
+        The payments and their expectation. The status is `INFEASIBLE` if no payments induce it.
     """
-    _check(outcome_probs, action_costs)
+    check_contract(outcome_probs, action_costs)
     is_target = jnp.arange(len(action_costs)) == action
     probs, cost = outcome_probs[action], action_costs[action]
-    temptations = _balanced(_difference(outcome_probs, probs))
-    extra_costs = _difference(action_costs, cost) - jnp.where(is_target, 0, margin).astype(
-        cost.dtype
-    )
-    matrix, bounds = temptations, extra_costs
+    shifts = _balanced(_difference(outcome_probs, probs))
+    margins = jnp.where(is_target, 0, margin).astype(cost.dtype)
+    extra_costs = _difference(action_costs, cost) - margins
+    matrix, bounds = shifts, extra_costs
     if cap is not None:
         matrix = jnp.vstack([matrix, jnp.eye(len(probs), dtype=probs.dtype)])
         bounds = jnp.append(bounds, jnp.full_like(probs, cap))
     best = linear_program(probs, matrix, bounds, max_pivots=max_pivots)
-    gap = (matmul(temptations, best.x) - extra_costs).max()
-    return Incentive(
-        best.x, best.value, gap, jnp.where(is_target.any(), best.status, Status.FAILED.value)
-    )
+    gap = (matmul(shifts, best.x) - extra_costs).max()
+    status = jnp.where(is_target.any(), best.status, Status.FAILED.value)
+    return Incentive(best.x, best.value, gap, status)
 
 
 @solver("outcome_probs", "action_costs", "outcome_values")
@@ -107,16 +115,16 @@ def optimal_contract(
         action_costs: [actions], borne by the agent.
         outcome_values: [outcomes], to the principal.
         margin: By how much the action must beat every other. At 0 the agent is indifferent.
-        max_pivots: The limit of steps for each action's linear program.
+        max_pivots: The most simplex steps for each action's linear program.
+
+    Returns:
+        The payments, the action that they induce, and the principal's expected profit as `value`.
     """
-    _check(outcome_probs, action_costs, outcome_values=outcome_values)
+    check_contract(outcome_probs, action_costs, outcome_values=outcome_values)
 
-    def induce(action: Array) -> Incentive:
-        return cheapest_incentive(
-            outcome_probs, action_costs, action, margin=margin, max_pivots=max_pivots
-        )
-
-    by_action = jax.vmap(induce)(jnp.arange(len(action_costs)))
+    induce = partial(cheapest_incentive, margin=margin, max_pivots=max_pivots)
+    actions = jnp.arange(len(action_costs))
+    by_action = jax.vmap(induce, (None, None, 0))(outcome_probs, action_costs, actions)
     return best_incentive(by_action, matmul(outcome_probs, outcome_values))
 
 
@@ -124,12 +132,20 @@ def optimal_contract(
 def linear_contract(
     outcome_probs: Numbers, action_costs: Numbers, outcome_values: Numbers
 ) -> Contract:
-    """Returns the best contract that pays one fixed share of every outcome's value.
+    """Returns the best linear contract, which pays one fixed share of every outcome's value.
 
-    If some value is negative, the share is of the value above the lowest, as payments cannot be.
-    Arguments, ties and gradients are as in `optimal_contract`.
+    If some value is negative, the share is of the value above the lowest, because payments cannot
+    be negative. Ties and gradients are as in `optimal_contract`.
+
+    Args:
+        outcome_probs: [actions, outcomes]; each row adds up to 1.
+        action_costs: [actions], borne by the agent.
+        outcome_values: [outcomes], to the principal.
+
+    Returns:
+        The payments, the action that they induce, and the principal's expected profit as `value`.
     """
-    _check(outcome_probs, action_costs, outcome_values=outcome_values)
+    check_contract(outcome_probs, action_costs, outcome_values=outcome_values)
     base = outcome_values - jnp.where(outcome_values.min() < 0, outcome_values.min(), 0)
     earned = matmul(outcome_probs, base)
     lead = _difference(earned[:, None], earned)  # [action, rival]
@@ -141,9 +157,8 @@ def linear_contract(
     finite, holds = all_finite(lead, extra_cost), jnp.all(temptation <= noise, axis=1)
     share = jnp.where(holds, share, 0)
     gap = (extra_cost - share[:, None] * lead).max(1)
-    by_action = Incentive(
-        share[:, None] * base, share * earned, gap, status_of(finite & holds, finite)
-    )
+    status = status_of(finite & holds, finite)
+    by_action = Incentive(share[:, None] * base, share * earned, gap, status)
     return best_incentive(by_action, matmul(outcome_probs, outcome_values))
 
 
@@ -151,8 +166,18 @@ def linear_contract(
 def contract_response(
     outcome_probs: Numbers, action_costs: Numbers, outcome_values: Numbers, payments: Numbers
 ) -> Response:
-    """Returns what the agent does under given payments. Differences of rounding count as ties."""
-    _check(outcome_probs, action_costs, outcome_values=outcome_values, payments=payments)
+    """Returns the agent's best response to given payments. Rounding errors count as ties.
+
+    Args:
+        outcome_probs: [actions, outcomes]; each row adds up to 1.
+        action_costs: [actions], borne by the agent.
+        outcome_values: [outcomes], to the principal.
+        payments: [outcomes], what the agent is paid for each.
+
+    Returns:
+        The agent's `action`, and the principal's expected profit as `value`.
+    """
+    check_contract(outcome_probs, action_costs, outcome_values=outcome_values, payments=payments)
     pay = matmul(outcome_probs, payments)
     kept = matmul(outcome_probs, outcome_values) - pay
     action = favoured_best(pay - action_costs, kept, tie_tolerance(pay) * jnp.abs(pay).max())
@@ -167,23 +192,35 @@ def smooth_contract(
     payments: Numbers,
     temperature: Numbers,
 ) -> SmoothContract:
-    """Returns the value of given payments when the agent plays `softmax(utility / temperature)`.
+    """Evaluates given payments when the agent plays `softmax(utility / temperature)`.
 
-    It is smooth in every argument, so payments, or whatever makes them, can be trained through
-    it. Tied actions are equally likely. `temperature` is in units of cost, and must be above 0.
+    It is smooth in every argument, so payments, or a model that produces them, can be trained
+    through it. Tied actions are equally likely.
+
+    Args:
+        outcome_probs: [actions, outcomes]; each row adds up to 1.
+        action_costs: [actions], borne by the agent.
+        outcome_values: [outcomes], to the principal.
+        payments: [outcomes], what the agent is paid for each.
+        temperature: In units of cost. It must be above 0.
+
+    Returns:
+        The agent's action probabilities, the expected payment, and the principal's profit as
+        `value`.
     """
-    _check(outcome_probs, action_costs, outcome_values=outcome_values, payments=payments)
+    check_contract(outcome_probs, action_costs, outcome_values=outcome_values, payments=payments)
     pay = matmul(outcome_probs, payments)
     utility = pay - action_costs
-    warm = jnp.asarray(temperature, pay.dtype)
-    probs = jax.nn.softmax(utility / positive_or_one(warm))
+    tau = jnp.asarray(temperature, pay.dtype)
+    probs = jax.nn.softmax(utility / positive_or_one(tau))
     value = matmul(probs, matmul(outcome_probs, outcome_values) - pay)
     gap = matmul(probs, utility.max() - utility)
-    status = status_of((warm > 0) & all_finite(value, gap) & jnp.all(payments >= 0))
+    status = status_of((tau > 0) & all_finite(value, gap) & jnp.all(payments >= 0))
     return SmoothContract(probs, value, matmul(probs, pay), gap, status)
 
 
-def _check(outcome_probs: Array, action_costs: Array, **per_outcome: Array) -> None:
+def check_contract(outcome_probs: Array, action_costs: Array, **per_outcome: Array) -> None:
+    """Raises `InputError` unless the arrays agree on the numbers of actions and outcomes."""
     check_shape("outcome_probs", outcome_probs, actions=None, outcomes=None)
     check_shape("action_costs", action_costs, actions=len(outcome_probs))
     for name, array in per_outcome.items():
@@ -191,14 +228,14 @@ def _check(outcome_probs: Array, action_costs: Array, **per_outcome: Array) -> N
 
 
 def _difference(first: Array, second: Array) -> Array:
-    """Subtracts. Numbers that differ only by rounding give 0, or vast payments would exploit it."""
+    """Subtracts, and returns 0 for a mere rounding error, which huge payments could exploit."""
     difference = first - second
     is_noise = jnp.abs(difference) < 4 * jnp.finfo(first.dtype).eps * jnp.abs(first)
     return difference - jax.lax.stop_gradient(jnp.where(is_noise, difference, 0))
 
 
 def _balanced(shifts: Float[Array, "actions outcomes"]) -> Float[Array, "actions outcomes"]:
-    """Removes the rounding from each row's sum of 0, or a vast flat wage would seem to motivate."""
+    """Makes each row sum to exactly 0, or a huge flat wage would seem to be an incentive."""
     fixed = jax.lax.stop_gradient(shifts)
     total, moved = fixed.sum(1, keepdims=True), jnp.abs(fixed).sum(1, keepdims=True)
     is_noise = (jnp.abs(total) < 4 * jnp.finfo(shifts.dtype).eps) & (moved > 0)
@@ -216,12 +253,5 @@ def best_incentive(by_action: Incentive, revenue: Float[Array, " actions"]) -> C
     in_doubt = jnp.any((by_action.status == Status.FAILED) & (revenue > offered.max()))
     proven = solved.any() & ~in_doubt & all_finite(revenue)
     status = status_of(proven, jnp.all(by_action.status == Status.INFEASIBLE))
-    return Contract(
-        chosen.payments,
-        chosen.expected_payment,
-        chosen.gap,
-        status,
-        action,
-        values[action],
-        by_action,
-    )
+    payments, expected, gap = chosen.payments, chosen.expected_payment, chosen.gap
+    return Contract(payments, expected, gap, status, action, values[action], by_action)

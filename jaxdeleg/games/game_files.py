@@ -43,7 +43,7 @@ class Game:
 
 
 class _Tokens:
-    """Walks through the words, labels and braces of a file, and words every complaint."""
+    """A tokenizer for `.nfg` files, which raises every syntax error with its line number."""
 
     def __init__(self, path: Path, text: str) -> None:
         self._path, self._text, self._matches = path, text, _TOKEN.finditer(text)
@@ -100,7 +100,14 @@ class _Tokens:
 
 
 def read_nfg(path: str | Path) -> Game:
-    """Reads a Gambit strategic game, in payoff or outcome form. Payoffs are float64."""
+    """Reads a strategic game in Gambit's `.nfg` format, in payoff or outcome form.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The title, the names of the players and their actions, and the payoffs in float64.
+    """
     path = as_path(path, "the game")
     try:
         with accessing(path):
@@ -158,9 +165,8 @@ def _outcome_body(tokens: _Tokens, profiles: int, players: int) -> np.ndarray:
 
     outcomes = np.array([[0.0] * players, *tokens.braced(outcome)])  # Outcome 0 pays nothing.
     last = len(outcomes) - 1
-    return outcomes[
-        [tokens.whole(f"outcome {i + 1} of {profiles}", 0, last) for i in range(profiles)]
-    ]
+    chosen = [tokens.whole(f"outcome {i + 1} of {profiles}", 0, last) for i in range(profiles)]
+    return outcomes[chosen]
 
 
 def read_batch(path: str | Path) -> Float[np.ndarray, "games players *actions"]:
@@ -207,7 +213,7 @@ def _load_arrays(path: Path) -> dict[str, np.ndarray]:
 
 def _payoff_arrays(archive: zipfile.ZipFile, path: Path) -> dict[str, np.ndarray]:
     """Reads the arrays' headers first, so that none is made that would be refused."""
-    members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+    members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     wanted = ["payoffs"] if "payoffs" in members else ["row_payoffs", "col_payoffs"]
     if not members.keys() >= {*wanted}:
         raise InputError(
@@ -225,7 +231,7 @@ def _payoff_arrays(archive: zipfile.ZipFile, path: Path) -> dict[str, np.ndarray
         if dtype.kind not in "biuf":
             raise InputError(f"{path}: {name} must hold real numbers, not {dtype}.")
         size += 8 * abs(math.prod(shape))
-    _check_bytes(max(size, sum(each.file_size for each in members.values())), path)
+    _check_bytes(max(size, sum(member.file_size for member in members.values())), path)
     return {name: npy.read_array(archive.open(members[name])) for name in wanted}
 
 

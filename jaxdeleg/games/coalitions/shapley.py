@@ -23,7 +23,6 @@ from jaxdeleg.numerics.solving import Numbers, matmul, solver
 from jaxdeleg.numerics.status import all_finite, status_of
 
 MAX_COALITIONS = 2**20
-_SAMPLE_INSTEAD = "Use sampled_shapley or proxy_credit."
 _LOW_BITS = 8
 _COALITIONS_AT_ONCE = 1024
 
@@ -39,30 +38,39 @@ class Credit(struct.PyTreeNode):
 
 
 class SampledCredit(Credit):
+    """Each player's estimated share, with its standard error."""
+
     standard_error: Float[Array, " players"]  # Over the random orders and keys.
 
 
 def player_count(values: Float[Array, " coalitions"]) -> int:
     """Returns the number of players of a table, after checking its shape."""
-    check_shape("values", values, coalitions=None)
-    players = len(values).bit_length() - 1
-    if players < 1 or len(values) != 2**players:
-        raise InputError(
-            f"values must have 2**players entries, one a coalition, not {len(values)}."
-        )
-    check_size(
-        f"A table of {players} players", len(values), "values", MAX_COALITIONS, _SAMPLE_INSTEAD
-    )
+    (size,) = check_shape("values", values, coalitions=None)
+    players = size.bit_length() - 1
+    if players < 1 or size != 2**players:
+        raise InputError(f"values must have 2**players entries, one a coalition, not {size}.")
+    _check_players(players)
     return players
+
+
+def _check_players(players: int) -> None:
+    instead = "Use sampled_shapley or proxy_credit."
+    check_size(f"A table of {players} players", 2**players, "values", MAX_COALITIONS, instead)
 
 
 def coalition_values(
     value: Callable[[Members], Array], players: int
 ) -> Float[Array, " coalitions"]:
-    """Returns the table of a function of who is in, evaluated a thousand coalitions at a time."""
-    check_size(
-        f"A table of {players} players", 2**players, "values", MAX_COALITIONS, _SAMPLE_INSTEAD
-    )
+    """Tabulates a characteristic function, a thousand coalitions at a time.
+
+    Args:
+        value: Maps a mask of the members to the coalition's value.
+        players: The number of players.
+
+    Returns:
+        Every coalition's value, indexed by bitmask.
+    """
+    _check_players(players)
 
     def at(bitmask: Array) -> Array:
         return value(bitmask >> jnp.arange(players) & 1 == 1)
@@ -72,24 +80,36 @@ def coalition_values(
 
 @solver("values")
 def shapley(values: Numbers) -> Credit:
-    """Returns each player's added value, averaged over all orders of joining. Linear in values."""
+    """Returns the exact Shapley values, which are linear in `values`.
+
+    Args:
+        values: [2**players], the value of each coalition, indexed by bitmask.
+
+    Returns:
+        Each player's marginal contribution, averaged over all orders of joining.
+    """
     players = player_count(values)
     # Up to a term that all players share, a coalition of s counts this much for each member.
     weights = [1 / (size * math.comb(players - 1, size)) for size in range(1, players)]
     totals = _member_totals(values, (0.0, *weights, 0.0))
     worth = values[-1] - values[0]
-    return _checked(totals - totals.mean() + worth / players, worth)
+    return _as_credit(totals - totals.mean() + worth / players, worth)
 
 
 @solver("values")
 def banzhaf(values: Numbers) -> Credit:
-    """Returns each player's added value, averaged over all coalitions of the others.
+    """Returns the exact Banzhaf values, which are linear in `values`.
 
-    It is linear in values. The shares need not add up to the total; `gap` says by how much.
+    Args:
+        values: [2**players], the value of each coalition, indexed by bitmask.
+
+    Returns:
+        Each player's marginal contribution, averaged over all coalitions of the others. The shares
+        need not add up to the total, and `gap` says by how much they miss it.
     """
     players = player_count(values)
     totals = _member_totals(values - values.mean(), (2.0 ** (2 - players),) * (players + 1))
-    return _checked(totals, values[-1] - values[0])
+    return _as_credit(totals, values[-1] - values[0])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -132,31 +152,34 @@ def sampled_shapley(
     whatever `value` closes over.
 
     Args:
-        value: The worth of those present. All coalitions of one draw get the same key.
-        players: How many there are.
+        value: Maps a mask of the members and a key to the coalition's value. All coalitions of one
+            draw get the same key.
+        players: The number of players.
         key: Decides the orders and the keys for `value`.
         draws: At least 2. Each costs `players + 1` evaluations, or twice that if antithetic.
         antithetic: Pairs each order with its reverse, which often lowers the variance.
+
+    Returns:
+        Each player's estimated Shapley value, with its standard error.
     """
     if players < 1 or draws < 2:
         raise InputError(f"Sampling needs 1 player and 2 draws or more, not {players} and {draws}.")
 
-    def added(places: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
-        worths = _evaluate(
-            lambda members: value(members, key), places < jnp.arange(players + 1)[:, None]
-        )
+    def marginals(places: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+        prefixes = places < jnp.arange(players + 1)[:, None]
+        worths = _evaluate(lambda members: value(members, key), prefixes)
         return jnp.diff(worths)[places], worths[-1] - worths[0]
 
     def draw(key: PRNGKeyArray) -> tuple[Array, Array]:
         order_key, value_key = jax.random.split(key)
         places = jax.random.permutation(order_key, players)
         orders = jnp.stack([places, players - 1 - places][: 1 + antithetic])
-        shares, worth = jax.vmap(added, (0, None))(orders, value_key)
+        shares, worth = jax.vmap(marginals, (0, None))(orders, value_key)
         return shares.mean(0), worth.mean()
 
     at_once = max(1, _COALITIONS_AT_ONCE // (2 * players + 2))
     shares, worths = jax.lax.map(draw, jax.random.split(key, draws), batch_size=at_once)
-    mean = _checked(shares.mean(0), worths.mean())
+    mean = _as_credit(shares.mean(0), worths.mean())
     variance = shares.var(0, ddof=1) / draws
     error = jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
     return SampledCredit(mean.credit, mean.gap, mean.status, error)
@@ -167,13 +190,16 @@ def proxy_credit(
 ) -> Credit:
     """Returns cheap stand-ins for Shapley values, from `2 * players + 2` coalitions.
 
-    Each proxy is rescaled to add up to `value(all) - value(none)`; one that adds up to 0 is
-    shifted evenly instead. The gradient exists everywhere else.
+    Each proxy is rescaled to add up to `value(all) - value(none)`; one that adds up to 0 is shifted
+    evenly instead. The gradient exists everywhere else.
 
     Args:
-        value: A table, or a function of who is in.
-        players: How many there are; needed with a function.
+        value: A table of coalition values, or a function of a mask of the members.
+        players: The number of players, which a function needs.
         blend: 0 credits what a player achieves alone, 1 what is lost without them.
+
+    Returns:
+        Each player's share.
     """
     none, alone, without, everyone = edge_values(value, players)
     worth = everyone - none
@@ -184,9 +210,8 @@ def proxy_credit(
         stretched = raw * worth / jnp.where(scalable, total, 1)
         return jnp.where(scalable, stretched, raw + (worth - total) / len(raw))
 
-    return _checked(
-        (1 - blend) * rescaled(alone - none) + blend * rescaled(everyone - without), worth
-    )
+    credit = (1 - blend) * rescaled(alone - none) + blend * rescaled(everyone - without)
+    return _as_credit(credit, worth)
 
 
 def edge_values(
@@ -215,6 +240,6 @@ def _evaluate(value: Callable[[Members], Array], coalitions: Bool[Array, "n play
     return worths.astype(jnp.result_type(float, worths))
 
 
-def _checked(credit: Array, worth: Array) -> Credit:
+def _as_credit(credit: Array, worth: Array) -> Credit:
     gap = jnp.abs(credit.sum() - worth)
     return Credit(credit, gap, status_of(all_finite(gap)))

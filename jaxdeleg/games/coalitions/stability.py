@@ -1,10 +1,9 @@
 """Splits that no group would rather leave: the core, the least core and the semicore.
 
-Games are tables as in `credit`, measured from `values[0]`. With `kind="gain"` a coalition wants
+Games are tables as in `shapley`, measured from `values[0]`. With `kind="gain"` a coalition wants
 at least its value; with `kind="cost"` it wants to pay at most its cost.
 """
 
-import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -39,9 +38,17 @@ class Split(struct.PyTreeNode):
 def coalition_excess(
     values: Numbers, shares: Numbers, *, kind: str = "gain"
 ) -> Float[Array, " coalitions"]:
-    """Returns what each coalition gains by leaving a split. Its `argmax` is the most dissatisfied.
+    """Returns each coalition's excess: what it would gain by leaving a split.
 
-    A split of the total is in the core when no entry is above 0. Linear in both arguments.
+    A split of the total is in the core when no excess is above 0. It is linear in both arguments.
+
+    Args:
+        values: [2**players], the value of each coalition, indexed by bitmask.
+        shares: [players], the split.
+        kind: "gain" if coalitions share a value, or "cost" if they share a cost.
+
+    Returns:
+        The excess of each coalition. Its `argmax` is the most dissatisfied coalition.
     """
     check_shape("shares", shares, players=player_count(values))
     received = jnp.zeros(1, shares.dtype)
@@ -52,10 +59,17 @@ def coalition_excess(
 
 @solver("values", static=("kind", "semi"))
 def least_core(values: Numbers, *, kind: str = "gain", semi: bool = False) -> Split:
-    """Returns a split of the total whose largest excess is least.
+    """Returns a split in the least core: one whose largest excess is smallest.
 
-    `excess` is unique; of several such splits, one corner is returned. Gradients hold the binding
-    coalitions fixed. With `semi`, only coalitions of one player and of all but one count.
+    If there are several, one vertex is returned. Gradients hold the binding coalitions fixed.
+
+    Args:
+        values: [2**players], the value of each coalition, indexed by bitmask.
+        kind: "gain" if coalitions share a value, or "cost" if they share a cost.
+        semi: Count only the coalitions of one player and of all but one.
+
+    Returns:
+        The shares and their largest `excess`, which is unique.
     """
     members, claims, total = _claims(values, kind, semi)
     players = members.shape[1]
@@ -77,37 +91,45 @@ def least_core(values: Numbers, *, kind: str = "gain", semi: bool = False) -> Sp
 
 @solver("values", static=("kind",))
 def core(values: Numbers, *, kind: str = "gain") -> Split:
-    """Returns the least-core split if it is in the core. `INFEASIBLE` means the core is empty."""
+    """Returns a split in the core, which no coalition would leave.
+
+    Args:
+        values: [2**players], the value of each coalition, indexed by bitmask.
+        kind: "gain" if coalitions share a value, or "cost" if they share a cost.
+
+    Returns:
+        The split of `least_core`. The status is `INFEASIBLE` if the core is empty.
+    """
     best = least_core(values, kind=kind)
-    empty = (best.status == Status.SOLVED) & (
-        best.excess > 4 * tie_tolerance(values) * jnp.ptp(values)
-    )
-    return dataclasses.replace(
-        best,
-        gap=jnp.maximum(best.gap, best.excess),
-        status=jnp.where(empty, Status.INFEASIBLE.value, best.status),
-    )
+    tolerance = 4 * tie_tolerance(values) * jnp.ptp(values)
+    empty = (best.status == Status.SOLVED) & (best.excess > tolerance)
+    status = jnp.where(empty, Status.INFEASIBLE.value, best.status)
+    return best.replace(gap=jnp.maximum(best.gap, best.excess), status=status)
 
 
 def semicore(
     value: Callable[[Members], Array] | Numbers, players: int | None = None, *, kind: str = "gain"
 ) -> Split:
-    """Returns a split that no one player, and no group of all but one, would leave.
+    """Returns a split that no single player, and no group of all but one, would leave.
 
-    It needs only those coalitions, so `value` may be a function of who is in, with any number of
-    `players`. Each share lies equally far along the way from the player's own worth to their
-    marginal worth. `INFEASIBLE` means that the semicore is empty.
+    It evaluates only those coalitions, so there may be any number of players. Each share lies the
+    same fraction of the way from the player's own value to their marginal value.
+
+    Args:
+        value: A table of coalition values, or a function of a mask of the members.
+        players: The number of players, which a function needs.
+        kind: "gain" if coalitions share a value, or "cost" if they share a cost.
+
+    Returns:
+        The split. The status is `INFEASIBLE` if the semicore is empty.
     """
     none, alone, without, everyone = edge_values(value, players)
     sign = _sign(kind)
-    least, most, total = (
-        sign * (alone - none),
-        sign * (everyone - without),
-        sign * (everyone - none),
-    )
+    least, most = sign * (alone - none), sign * (everyone - without)
+    total = sign * (everyone - none)
     room = jnp.sum(most - least)
-    way = (total - least.sum()) / positive_or_one(room)
-    shares = least + jnp.where(room > 0, way * (most - least), way / len(least))
+    fraction = (total - least.sum()) / positive_or_one(room)
+    shares = least + jnp.where(room > 0, fraction * (most - least), fraction / len(least))
     excess = jnp.maximum(least - shares, shares - most).max()
     gap = jnp.maximum(excess, jnp.abs(shares.sum() - total))
     tolerance = 4 * tie_tolerance(gap) * (jnp.abs(least).sum() + jnp.abs(total))
@@ -117,10 +139,18 @@ def semicore(
 
 @solver("values", static=("kind", "semi"))
 def cost_of_stability(values: Numbers, *, kind: str = "gain", semi: bool = False) -> Split:
-    """Returns the least subsidy that makes some split stable, and that split, subsidy included.
+    """Returns the least subsidy that makes some split stable.
 
-    The subsidy is unique, and 0 if the core is not empty. Ties, gradients and `semi` are as in
-    `least_core`.
+    Ties and gradients are as in `least_core`.
+
+    Args:
+        values: [2**players], the value of each coalition, indexed by bitmask.
+        kind: "gain" if coalitions share a value, or "cost" if they share a cost.
+        semi: Count only the coalitions of one player and of all but one.
+
+    Returns:
+        The `subsidy`, which is unique and is 0 if the core is not empty, and a split that includes
+        it.
     """
     members, claims, total = _claims(values, kind, semi)
     # Each share is the player's own worth plus something that is at least 0.

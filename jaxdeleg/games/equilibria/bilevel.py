@@ -1,4 +1,4 @@
-"""Bounds on a leader's best continuous incentive, from T steps of the followers' learning."""
+"""Bounds for a bilevel program, from a leader who anticipates T steps of the followers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -49,9 +49,11 @@ def t_step_bounds(
 
     In both, the leader foresees `steps` learning steps by the followers. In the Cournot game they
     start from their equilibrium; under monopoly the leader also picks where they start. The two
-    close in as `steps` grows, if a step contracts. The monopoly value is an upper bound only at
-    its global optimum, and this search is local: `vmap` it over starting points if unsure.
-    Gradients, in whatever the functions close over, pass through all iterations.
+    close in as `steps` grows, if a step contracts. The monopoly value is an upper bound only at its
+    global optimum, and this search is local: `vmap` it over starting points if unsure. Gradients,
+    in whatever the functions close over, pass through all iterations.
+
+    See "Achieving Hierarchy-Free Approximation for Bilevel Programs With Equilibrium Constraints".
 
     Args:
         objective: What the leader maximises, given the leader's and the followers' choices.
@@ -64,6 +66,9 @@ def t_step_bounds(
         iterations: The number of those steps.
         project_leader: Maps a choice to the nearest allowed one.
         project_followers: The same for the followers.
+
+    Returns:
+        Both solutions, whose values bound the leader's optimum from below and above.
     """
     start = (jnp.asarray(leader), jnp.asarray(followers))
     dtype = jnp.result_type(float, *start)
@@ -72,24 +77,23 @@ def t_step_bounds(
     def learn(x: Array, y: Array) -> Array:
         return project_followers(y - follower_rate * field(x, y))
 
-    def foreseen(x: Array, y: Array) -> Array:
+    def lookahead(x: Array, y: Array) -> Array:
         return objective(x, jax.lax.fori_loop(0, steps, lambda _, y: learn(x, y), y))
 
     def cournot(x: Array, y: Array) -> tuple[Array, Array]:
-        x = project_leader(x + leader_rate * jax.grad(foreseen)(x, y))
+        x = project_leader(x + leader_rate * jax.grad(lookahead)(x, y))
         return x, learn(x, y)
 
     def monopoly(x: Array, y: Array) -> tuple[Array, Array]:
-        dx, dy = jax.grad(foreseen, (0, 1))(x, y)
+        dx, dy = jax.grad(lookahead, (0, 1))(x, y)
         return project_leader(x + leader_rate * dx), project_followers(y + leader_rate * dy)
 
-    def settle(update: Callable[..., Any], y_rate: float) -> Bound:
+    def ascend(update: Callable[..., Any], y_rate: float) -> Bound:
         x, y = jax.lax.fori_loop(0, iterations, lambda _, point: update(*point), start)
         next_x, next_y = update(x, y)
-        gap = jnp.maximum(
-            jnp.abs(next_x - x).max() / leader_rate, jnp.abs(next_y - y).max() / y_rate
-        )
+        x_gap, y_gap = jnp.abs(next_x - x).max() / leader_rate, jnp.abs(next_y - y).max() / y_rate
+        gap = jnp.maximum(x_gap, y_gap)
         size = jnp.maximum(jnp.abs(x).max(initial=1), jnp.abs(y).max())
-        return Bound(x, y, foreseen(x, y), gap, status_of(gap <= gap_tolerance(gap) * size))
+        return Bound(x, y, lookahead(x, y), gap, status_of(gap <= gap_tolerance(gap) * size))
 
-    return Bounds(settle(cournot, follower_rate), settle(monopoly, leader_rate))
+    return Bounds(ascend(cournot, follower_rate), ascend(monopoly, leader_rate))

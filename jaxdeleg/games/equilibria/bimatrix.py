@@ -49,15 +49,25 @@ def nash(
     follow each equilibrium on its supports. They are true derivatives unless the game is
     degenerate, and zero for an equilibrium that its supports do not determine and for padding.
 
+    It enumerates the vertices of both players' best-response polytopes.
+
     Args:
         row_payoffs: [rows, columns], to the player who picks the row.
         col_payoffs: [rows, columns], to the player who picks the column.
-        max_equilibria: The number of slots; fewer save time and memory. The default is one per
-            pair of supports, up to four times what a non-degenerate game could need. A list that
-            does not fit is cut short, with `complete` false and status `FAILED`.
+        max_equilibria: The number of slots; fewer save time and memory. The default is one per pair
+            of supports, up to four times what a non-degenerate game could need. A list that does
+            not fit is cut short, with `complete` false and status `FAILED`.
+
+    Returns:
+        The equilibria in fixed slots, of which the first `count` are `valid`.
+
+    Example:
+        >>> import jaxdeleg as jd
+        >>> found = jd.games.nash([[3, 0], [5, 1]], [[3, 5], [0, 1]])  # The prisoner's dilemma.
+        >>> int(found.count), found.row[0].tolist(), found.col[0].tolist()
+        (1, [0.0, 1.0], [0.0, 1.0])
     """
-    check_shape("row_payoffs", row_payoffs, rows=None, columns=None)
-    rows, columns = row_payoffs.shape
+    rows, columns = check_shape("row_payoffs", row_payoffs, rows=None, columns=None)
     check_shape("col_payoffs", col_payoffs, rows=rows, columns=columns)
     what = f"Listing the equilibria of a {rows}x{columns} game"
     bases = math.comb(rows + columns, rows) - 1
@@ -94,13 +104,13 @@ def _enumerate(
     candidates = _keep(paired | degenerate, row_slack)
     count, row_keys, col_keys = _match(candidates, col_slack, degenerate, slots)
 
-    def hangs_on_a_doubt() -> Bool[Array, " games"]:
+    def depends_on_uncertain_sign() -> Bool[Array, " games"]:
         row_open, row_doubt = vertices.doubtful_bases(row_minors, row_doubts, rows, columns)
         col_open, col_doubt = vertices.doubtful_bases(col_minors, col_doubts, columns, rows)
         return (row_open & col_open[mirror] & (row_doubt | col_doubt[mirror])).any(0)
 
     any_doubt = row_doubts.any() | col_doubts.any()
-    in_doubt = jax.lax.cond(any_doubt, hangs_on_a_doubt, lambda: jnp.zeros(games, bool))
+    in_doubt = jax.lax.cond(any_doubt, depends_on_uncertain_sign, lambda: jnp.zeros(games, bool))
 
     def fill_slot(slot: Array, filled: tuple[Array, Array]) -> tuple[Array, Array]:
         row = vertices.mix_at(row_minors, rows, columns, _basis(row_slack, row_keys, slot))
@@ -108,15 +118,12 @@ def _enumerate(
         row_payoff, row_gain = _payoff_and_gain(to_row, row, col)
         col_payoff, col_gain = _payoff_and_gain(to_col, col, row)
         entry = jnp.concatenate([row, col, row_payoff[None], col_payoff[None]])
-        entry, gains = (
-            jnp.where(slot < count, x, 0) for x in (entry, jnp.stack([row_gain, col_gain]))
-        )
-        return filled[0].at[slot].set(entry), jnp.maximum(filled[1], gains)
+        gains = jnp.where(slot < count, jnp.stack([row_gain, col_gain]), 0)
+        entries = filled[0].at[slot].set(jnp.where(slot < count, entry, 0))
+        return entries, jnp.maximum(filled[1], gains)
 
-    empty = (
-        jnp.zeros((slots, rows + columns + 2, games), to_row.dtype),
-        jnp.zeros((2, games), to_row.dtype),
-    )
+    no_entries = jnp.zeros((slots, rows + columns + 2, games), to_row.dtype)
+    empty = no_entries, jnp.zeros((2, games), to_row.dtype)
     entries, gains = jax.lax.fori_loop(0, jnp.minimum(count.max(), slots), fill_slot, empty)
     row, col, payoffs = jnp.split(entries.transpose(2, 0, 1), [rows, rows + columns], axis=-1)
 
@@ -220,11 +227,8 @@ def _follow_supports(primals: tuple, tangents: tuple) -> tuple[Equilibria, Equil
         both = jnp.nan_to_num(jnp.stack([row_payoffs, col_payoffs]))
         return row, col, jnp.einsum("si,pij,sj->sp", row, both, col, precision="highest")
 
-    _, changes = jax.jvp(moved, primals[1:], tangents[1:])
-    return (
-        _with_gradients(*primals),
-        tangents[0].replace(row=changes[0], col=changes[1], payoffs=changes[2]),
-    )
+    _, (row, col, payoffs) = jax.jvp(moved, primals[1:], tangents[1:])
+    return _with_gradients(*primals), tangents[0].replace(row=row, col=col, payoffs=payoffs)
 
 
 def _indifferent_mix(

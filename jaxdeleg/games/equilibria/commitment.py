@@ -41,10 +41,17 @@ class Commitment(struct.PyTreeNode):
 
 @solver("payoffs")
 def zero_sum(payoffs: Numbers, *, max_pivots: int | None = None) -> Saddle:
-    """Solves the game in which the column player pays the row player `payoffs[row, column]`.
+    """Solves a two-player zero-sum game by linear programming.
 
-    Of several optimal mixes, one corner is returned. Gradients exist where the mixes are unique;
-    that of the value is then `outer(row, col)`.
+    If several mixed strategies are optimal, one vertex is returned. Gradients exist where the
+    strategies are unique, and the gradient of the value is then `outer(row, col)`.
+
+    Args:
+        payoffs: [rows, columns], what the column player pays the row player.
+        max_pivots: The most simplex steps for each linear program.
+
+    Returns:
+        Both players' minimax strategies, and the value of the game.
     """
     check_shape("payoffs", payoffs, rows=None, columns=None)
     scaled = normalised(payoffs)
@@ -68,9 +75,8 @@ def _least_worst_loss(
     matrix = jnp.pad(jnp.vstack([losses, limits]), ((0, 0), (0, 1)))
     is_case = (jnp.arange(len(matrix)) < len(losses)).astype(losses.dtype)
     matrix -= is_case[:, None] * worst
-    return linear_program(
-        worst, matrix, -is_case, 1 - worst[None], worst[-1:], max_pivots=max_pivots
-    )
+    sums_to_one = 1 - worst[None], worst[-1:]
+    return linear_program(worst, matrix, -is_case, *sums_to_one, max_pivots=max_pivots)
 
 
 @solver("leader_payoffs", "follower_payoffs", static=("mixed", "ties"))
@@ -82,22 +88,24 @@ def stackelberg(
     ties: str = "strong",
     max_pivots: int | None = None,
 ) -> Commitment:
-    """Returns the leader's best commitment, when the follower sees it and responds.
+    """Returns the Stackelberg equilibrium: the leader commits, and the follower best-responds.
 
-    Equally good commitments go to the lowest response (pure: to the lowest row). Gradients hold
-    the response and the binding constraints fixed.
+    Equally good commitments go to the lowest response (pure: to the lowest row). Gradients hold the
+    response and the binding constraints fixed.
 
     Args:
         leader_payoffs: [rows, columns]; the leader picks the row.
-        follower_payoffs: [rows, columns].
+        follower_payoffs: [rows, columns]; the follower picks the column.
         mixed: Whether the leader can commit to a lottery.
-        ties: An indifferent follower does what is best for the leader ("strong") or worst
-            ("weak"). A weak mixed optimum is often a supremum: the returned mix then leaves the
-            follower indifferent, and mixes arbitrarily close to it force the returned response.
-        max_pivots: The limit of steps for each linear program.
+        ties: An indifferent follower does what is best for the leader ("strong") or worst ("weak").
+            A weak mixed optimum is often a supremum: the returned mix then leaves the follower
+            indifferent, and mixes arbitrarily close to it force the returned response.
+        max_pivots: The most simplex steps for each linear program.
+
+    Returns:
+        The leader's mixed strategy, the follower's response, and both payoffs.
     """
-    check_shape("leader_payoffs", leader_payoffs, rows=None, columns=None)
-    rows, columns = leader_payoffs.shape
+    rows, columns = check_shape("leader_payoffs", leader_payoffs, rows=None, columns=None)
     check_shape("follower_payoffs", follower_payoffs, rows=rows, columns=columns)
     check_choice("ties", ties, "strong", "weak")
     if mixed:
@@ -111,9 +119,8 @@ def stackelberg(
     proven &= all_finite(leader_payoffs, follower_payoffs)
     status = status_of(proven & (regret <= gap_tolerance(regret) * jnp.ptp(follower_payoffs)))
     both = jnp.stack([leader_payoffs, follower_payoffs])[:, :, response]
-    return Commitment(
-        leader, response, matmul(both, leader), jnp.where(proven, regret, jnp.inf), status
-    )
+    gap = jnp.where(proven, regret, jnp.inf)
+    return Commitment(leader, response, matmul(both, leader), gap, status)
 
 
 def _pure(leader: Array, follower: Array, weak: bool) -> tuple[Array, Array, Array]:
@@ -128,25 +135,23 @@ def _mixed(
 ) -> tuple[Array, Array, Array]:
     """Finds the best mix that induces each response, and keeps the best of those."""
     losses, columns = -normalised(leader).T, leader.shape[1]
-    temptations = follower.T - follower.T[:, None]  # [response, other response, row]
+    deviation_gains = follower.T - follower.T[:, None]  # [response, other response, row]
     solve = jax.vmap(lambda losses, limits: _least_worst_loss(losses, limits, max_pivots))
     if weak:
         # No mix separates responses that pay the follower alike, so the worst of them counts.
-        alike: Bool[Array, "columns columns"] = jnp.all(temptations == 0, axis=-1)
+        alike: Bool[Array, "columns columns"] = jnp.all(deviation_gains == 0, axis=-1)
         # A second program asks whether some mix makes the response strictly the best.
-        lead = temptations / binary_scale(jnp.abs(temptations).max(-1, keepdims=True)) + 2
-        cases = jnp.concatenate(
-            [jnp.where(alike[..., None], losses, -1), jnp.where(alike[..., None], -1, lead)]
-        )
-        both = solve(cases, jnp.concatenate([temptations, jnp.zeros_like(temptations)]))
+        lead = deviation_gains / binary_scale(jnp.abs(deviation_gains).max(-1, keepdims=True)) + 2
+        twins = alike[..., None]
+        cases = jnp.concatenate([jnp.where(twins, losses, -1), jnp.where(twins, -1, lead)])
+        both = solve(cases, jnp.concatenate([deviation_gains, jnp.zeros_like(deviation_gains)]))
         best = jax.tree.map(lambda leaf: leaf[:columns], both)
         strict = both.value[columns:] < 3 - 8 * tie_tolerance(losses)
-        decided = (both.status[columns:] == Status.SOLVED) & (
-            ~strict | (best.status == Status.SOLVED)
-        )
+        solved = both.status == Status.SOLVED
+        decided = solved[columns:] & (~strict | solved[:columns])
     else:
         alike, strict = jnp.eye(columns, dtype=bool), jnp.ones(columns, bool)
-        best = solve(losses[:, None], temptations)
+        best = solve(losses[:, None], deviation_gains)
         decided = best.status != Status.FAILED
 
     possible = strict & (best.status == Status.SOLVED)

@@ -54,20 +54,19 @@ def _solve_all(solver: Callable[..., Any], *batches: np.ndarray) -> Iterator[Any
 
 def _equilibrium(strategies: Any, payoffs: np.ndarray) -> Report:
     # Adding 0 turns -0.0 into 0.0.
-    return {
-        "strategies": [(mix + 0).tolist() for mix in strategies],
-        "payoffs": (payoffs + 0).tolist(),
-    }
+    mixes = [(mix + 0).tolist() for mix in strategies]
+    return {"strategies": mixes, "payoffs": (payoffs + 0).tolist()}
 
 
 def _report(equilibria: list[Report], status: Any, gap: Any, **facts: Any) -> Report:
     gap = max(float(gap), 0.0) if np.isfinite(gap) else None
-    return {
-        "equilibria": equilibria,
-        "status": Status(int(status)).name.lower(),
-        "gap": gap,
-        **facts,
-    }
+    name = Status(int(status)).name.lower()
+    return {"equilibria": equilibria, "status": name, "gap": gap, **facts}
+
+
+def _if_solved(equilibrium: Report, found: Any) -> Report:
+    """Reports a solver's single equilibrium, or none if the solver failed."""
+    return _report([equilibrium] if found.status == Status.SOLVED else [], found.status, found.gap)
 
 
 def _nash(games: np.ndarray) -> Iterator[Report]:
@@ -78,9 +77,8 @@ def _two_player_nash(games: np.ndarray) -> Iterator[Report]:
     for game, found in zip(games, _solve_all(nash, games[:, 0], games[:, 1]), strict=True):
         if found.count > len(found.valid):
             found = jax.device_get(nash(*game, max_equilibria=int(found.count)))
-        listed = [
-            _equilibrium((found.row[k], found.col[k]), found.payoffs[k]) for k in range(found.count)
-        ]
+        mixes = zip(found.row, found.col, strict=True)
+        listed = list(map(_equilibrium, mixes, found.payoffs[: found.count]))
         facts = {"complete": bool(found.complete), "degenerate": bool(found.degenerate)}
         yield _report(listed, found.status, found.gap, **facts)
 
@@ -89,18 +87,17 @@ def _many_player_nash(games: np.ndarray) -> Iterator[Report]:
     """Lists the pure equilibria, or one mixed equilibrium where there is none."""
     for game, pure in zip(games, _solve_all(pure_nash, games), strict=True):
         listed = [
-            _equilibrium(map(_certainly, profile, game.shape[1:]), game[:, *profile])
+            _equilibrium(map(_pure_strategy, profile, game.shape[1:]), game[:, *profile])
             for profile in np.argwhere(pure.is_equilibrium)
         ]
-        found, note = pure, "Only pure equilibria are listed; there may be mixed ones too."
-        if not listed:
+        if listed:
+            note = "Only pure equilibria are listed; there may be mixed ones too."
+            report = _report(listed, pure.status, pure.gap)
+        else:
             note = "Where no equilibrium is pure, one mixed one is listed; there may be others."
             found = jax.device_get(risk_averse_equilibrium(game, 0.0))
-            listed = [_equilibrium(found.strategies, found.payoffs)] * int(
-                found.status == Status.SOLVED
-            )
-        facts = {"complete": True} if len(game) == 1 else {"complete": False, "note": note}
-        yield _report(listed, found.status, found.gap, **facts)
+            report = _if_solved(_equilibrium(found.strategies, found.payoffs), found)
+        yield report | ({"complete": True} if len(game) == 1 else {"complete": False, "note": note})
 
 
 def _correlated(games: np.ndarray, coarse: bool) -> Iterator[Report]:
@@ -108,20 +105,18 @@ def _correlated(games: np.ndarray, coarse: bool) -> Iterator[Report]:
         axes = set(range(found.joint.ndim))
         marginals = [found.joint.sum(tuple(axes - {player})) for player in sorted(axes)]
         best = _equilibrium(marginals, found.payoffs) | {"joint": found.joint.tolist()}
-        yield _report([best] if found.status == Status.SOLVED else [], found.status, found.gap)
+        yield _if_solved(best, found)
 
 
 def _stackelberg(games: np.ndarray) -> Iterator[Report]:
     if games.shape[1] != 2:
         raise InputError(f"A Stackelberg game has 2 players, not {games.shape[1]}.")
     for found in _solve_all(stackelberg, games[:, 0], games[:, 1]):
-        best = _equilibrium(
-            (found.leader, _certainly(found.response, games.shape[3])), found.payoffs
-        )
-        yield _report([best] if found.status == Status.SOLVED else [], found.status, found.gap)
+        mixes = found.leader, _pure_strategy(found.response, games.shape[3])
+        yield _if_solved(_equilibrium(mixes, found.payoffs), found)
 
 
-def _certainly(action: int, count: int) -> np.ndarray:
+def _pure_strategy(action: int, count: int) -> np.ndarray:
     return (np.arange(count) == action).astype(float)
 
 

@@ -1,6 +1,5 @@
 """Constrained Phi-equilibria: correlated play in which caps also limit how a player may deviate."""
 
-import dataclasses
 import math
 
 import jax
@@ -45,19 +44,21 @@ def verify_constrained(
     A deviation replaces each advised action by a lottery, and is safe if the deviator's expected
     costs stay at most 0. `gains` has a gradient wherever the best one keeps its binding caps.
 
+    The definition is that of "Constrained Phi-Equilibria".
+
     Args:
         payoffs: [players, actions of player 0, actions of player 1, ...].
         costs: [players, caps, actions of player 0, ...], with each cap already subtracted.
         joint: [actions of player 0, ...], the distribution to check.
         coarse: A deviation must use the same lottery whatever the advice.
         epsilon: The gain allowed to each player.
+
+    Returns:
+        Whether each player is within their caps, and what their best safe deviation gains.
     """
     counts = action_counts(payoffs)
-    if (
-        costs.shape[:1] + costs.shape[2:] != payoffs.shape
-        or costs.size == 0
-        or joint.shape != counts
-    ):
+    shapes = costs.shape[:1] + costs.shape[2:], joint.shape
+    if shapes != (payoffs.shape, counts) or costs.size == 0:
         raise InputError(
             f"costs must have shape [players, caps, ...] and joint [...], over {list(counts)}, "
             f"not {list(costs.shape)} and {list(joint.shape)}."
@@ -113,10 +114,20 @@ def constrained_equilibrium(
 ) -> Constrained:
     """Returns the constrained equilibrium with the most welfare on a grid of distributions.
 
-    This is approximate: the set of equilibria is not convex, and a better one may lie between
-    multiples of `1 / resolution`. If the grid holds none, the status is `FAILED` and the safe
-    point with the least gap is returned; raise `epsilon` or `resolution`. Ties go to the first
-    grid point. Gradients hold the point fixed. Other arguments are those of `verify_constrained`.
+    This is approximate: the set of equilibria is not convex, and a better one may lie between grid
+    points. Ties go to the first grid point. Gradients hold the point fixed.
+
+    Args:
+        payoffs: [players, actions of player 0, actions of player 1, ...].
+        costs: [players, caps, actions of player 0, ...], with each cap already subtracted.
+        coarse: A deviation must use the same lottery whatever the advice.
+        epsilon: The gain allowed to each player.
+        resolution: Probabilities are multiples of `1 / resolution`.
+
+    Returns:
+        The distribution, as `verify_constrained` describes it. If the grid holds no equilibrium, it
+        is the safe point with the least gap and the status is `FAILED`; raise `epsilon` or
+        `resolution`.
     """
     counts = action_counts(payoffs)
     if resolution < 1:
@@ -124,9 +135,8 @@ def constrained_equilibrium(
     profiles = math.prod(counts)
     what = f"A grid of resolution {resolution} over {profiles} profiles"
     instead = "Lower the resolution, or check your own candidates with verify_constrained."
-    check_size(
-        what, math.comb(resolution + profiles - 1, resolution), "points", MAX_GRID_POINTS, instead
-    )
+    points = math.comb(resolution + profiles - 1, resolution)
+    check_size(what, points, "points", MAX_GRID_POINTS, instead)
     grid = simplex_grid(profiles, resolution).astype(payoffs.dtype).reshape(-1, *counts)
 
     def verify(joint: Array) -> Constrained:
@@ -138,4 +148,4 @@ def constrained_equilibrium(
     best = first_best(welfare, tie_tolerance(payoffs) * spreads(payoffs).sum())
     nearest = jnp.argmin(jnp.where(found.safe.all(1), found.gap, jnp.inf))
     chosen = jax.tree.map(lambda leaf: leaf[jnp.where(solved.any(), best, nearest)], found)
-    return dataclasses.replace(chosen, status=status_of(solved.any()))
+    return chosen.replace(status=status_of(solved.any()))

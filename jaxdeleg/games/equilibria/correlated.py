@@ -1,6 +1,5 @@
 """Correlated and coarse correlated equilibria, and the JPSRO loop that grows their support."""
 
-import dataclasses
 import math
 
 import jax
@@ -49,10 +48,11 @@ def correlated_equilibrium(
     epsilon: float = 0.0,
     max_pivots: int | None = None,
 ) -> Correlated:
-    """Returns the best correlated equilibrium. Unless it is solved, `joint` is all zero.
+    """Returns the best correlated equilibrium or coarse correlated equilibrium.
 
-    Of several with the best welfare, one corner is returned; the max-Gini one is unique.
-    Gradients are true derivatives wherever the set of binding deviations does not change.
+    If several have the best welfare, one vertex is returned. The max-Gini equilibrium of Marris et
+    al. is unique. Gradients are true derivatives wherever the set of binding deviations does not
+    change.
 
     Args:
         payoffs: [players, actions of player 0, actions of player 1, ...].
@@ -60,7 +60,10 @@ def correlated_equilibrium(
         select: "welfare" for the largest total payoff, "gini" for the most even distribution.
         weights: One per profile. Their expectation is maximised in place of the total payoff.
         epsilon: The gain allowed to each deviation. Below 0 there may be no solution.
-        max_pivots: The solver's limit of steps.
+        max_pivots: The most steps of the solver.
+
+    Returns:
+        The `joint` distribution and its payoffs. Unless it is solved, `joint` is all zero.
     """
     pool = tuple(jnp.ones(count, bool) for count in _check(payoffs, coarse, select, weights))
     return _solve_within(pool, payoffs, coarse, select, weights, epsilon, max_pivots)
@@ -76,12 +79,23 @@ def jpsro(
     epsilon: float = 0.0,
     max_rounds: int | None = None,
 ) -> Correlated:
-    """Returns an equilibrium on a small pool of actions, by a JPSRO-style loop.
+    """Returns a correlated equilibrium on a small pool of actions, by a JPSRO-style loop.
 
     Every pool starts as action 0. Each round solves the game within the pools and adds each
-    profitable best response, the lowest of tied ones, until none is left or `max_rounds` have
-    passed. The published loop trains its best responses; here they are found in `payoffs`.
-    Gradients hold the final pools fixed. Options are those of `correlated_equilibrium`.
+    profitable best response, the lowest of tied ones, until none is left. The loop of Marris et
+    al., "Multi-Agent Training beyond Zero-Sum with Correlated Equilibrium Meta-Solvers", trains its
+    best responses; here they are found in `payoffs`. Gradients hold the final pools fixed.
+
+    Args:
+        payoffs: [players, actions of player 0, actions of player 1, ...].
+        coarse: Players must commit to the advice before they hear it.
+        select: "welfare" or "gini", as in `correlated_equilibrium`.
+        weights: One per profile, to maximise in place of the total payoff.
+        epsilon: The gain allowed to each deviation.
+        max_rounds: The most rounds. By default, the total number of actions.
+
+    Returns:
+        The `joint` distribution, the final `pool`, and the gap in the whole game.
     """
     counts = _check(payoffs, coarse, select, weights)
     limit = sum(counts) if max_rounds is None else max_rounds
@@ -100,7 +114,7 @@ def jpsro(
     pool, *_ = jax.lax.while_loop(lambda state: state[1] & (state[2] < limit), grow, start)
     found = _solve_within(pool, payoffs, coarse, select, weights, epsilon, None)
     # That a pool holds no solution proves nothing about the whole game.
-    return dataclasses.replace(found, status=status_of(found.status == Status.SOLVED))
+    return found.replace(status=status_of(found.status == Status.SOLVED))
 
 
 def _check(payoffs: Payoffs, coarse: bool, select: str, weights: Array | None) -> tuple[int, ...]:
@@ -140,13 +154,9 @@ def _solve_within(
     largest = jnp.stack([matmul(own, best.x).max(initial=0) for own in gains])
     stable = jnp.all(largest <= jnp.maximum(epsilon, 0) + gap_tolerance(largest) * spreads(payoffs))
     solved = best.status == Status.SOLVED
-    return Correlated(
-        joint=best.x.reshape(payoffs.shape[1:]),
-        payoffs=payoffs_under(payoffs, best.x),
-        pool=pool,
-        gap=jnp.where(solved, largest.max(), jnp.inf),
-        status=status_of(solved & stable, (best.status == Status.INFEASIBLE) & (epsilon < 0)),
-    )
+    status = status_of(solved & stable, (best.status == Status.INFEASIBLE) & (epsilon < 0))
+    joint, gap = best.x.reshape(payoffs.shape[1:]), jnp.where(solved, largest.max(), jnp.inf)
+    return Correlated(joint, payoffs_under(payoffs, joint), pool, gap, status)
 
 
 def _best_responses(

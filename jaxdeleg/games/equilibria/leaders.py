@@ -1,4 +1,4 @@
-"""What it is worth to move first: to each player, and to a leader who has an instinct."""
+"""The value of moving first: to each player, and to a leader who has an instinctive action."""
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,10 @@ MAX_MAPS = 6**6
 
 
 class Layers(struct.PyTreeNode):
-    """A leader who follows its instinct, ignores it, or notices it and then chooses."""
+    """The leader's value if it follows its instinct, ignores it, or sees it and then chooses."""
 
     values: Float[Array, " 3"]
-    best: Int[Array, ""]  # The first position in `values` that none beats.
+    best: Int[Array, ""]  # The first index of the largest value.
     welfare_change: Float[Array, ""]  # Of that layer, from the best pure commitment.
 
 
@@ -26,7 +26,16 @@ class Layers(struct.PyTreeNode):
 def leader_values(
     row_payoffs: Numbers, col_payoffs: Numbers, *, mixed: bool = False
 ) -> Float[Array, "leader player"]:
-    """Returns both players' `stackelberg` payoffs when the row player leads, and when the other."""
+    """Solves `stackelberg` once with each player as the leader.
+
+    Args:
+        row_payoffs: [rows, columns], to the player who picks the row.
+        col_payoffs: [rows, columns], to the player who picks the column.
+        mixed: Whether the leader can commit to a mixed strategy.
+
+    Returns:
+        Both players' payoffs when the row player leads, and when the column player does.
+    """
     row_leads = stackelberg(row_payoffs, col_payoffs, mixed=mixed)
     col_leads = stackelberg(col_payoffs.T, row_payoffs.T, mixed=mixed)
     return jnp.stack([row_leads.payoffs, col_leads.payoffs[::-1]])
@@ -39,9 +48,14 @@ def causal_layers(
     """Returns the leader's value at each S-CMAS-style layer, for finite games.
 
     Args:
-        instinct: [rows], the chance that the leader feels like playing each.
-        sees: The follower responds to the "action", and then noticing an instinct gains nothing.
-            Or it knows only the leader's "rule", and the instinct can serve as a lottery.
+        leader_payoffs: [rows, columns]; the leader picks the row.
+        follower_payoffs: [rows, columns]; the follower picks the column.
+        instinct: [rows], the distribution of the leader's instinctive action.
+        sees: The follower responds to the "action", and then noticing an instinct gains nothing. Or
+            it knows only the leader's "rule", and the instinct can serve as a lottery.
+
+    Returns:
+        The value at each layer, the best layer, and its effect on welfare.
     """
     check_choice("sees", sees, "action", "rule")
     plain = stackelberg(leader_payoffs, follower_payoffs, mixed=False).payoffs
@@ -53,11 +67,11 @@ def causal_layers(
     mixes = jnp.vstack([instinct, fixed, matmul(instinct, fixed[maps])])
 
     @jax.vmap
-    def answered(mix: Float[Array, " rows"]) -> Float[Array, " 2"]:
-        both = (matmul(mix[None], each) for each in (leader_payoffs, follower_payoffs))
+    def outcome(mix: Float[Array, " rows"]) -> Float[Array, " 2"]:
+        both = (matmul(mix[None], payoffs) for payoffs in (leader_payoffs, follower_payoffs))
         return stackelberg(*both, mixed=False).payoffs
 
-    outcomes = matmul(mixes, answered(fixed)) if sees == "action" else answered(mixes)
+    outcomes = matmul(mixes, outcome(fixed)) if sees == "action" else outcome(mixes)
     tolerance = tie_tolerance(plain) * jnp.abs(leader_payoffs).max()
     layers = jnp.split(outcomes, [1, 1 + rows])
     chosen = jnp.stack([layer[first_best(layer[:, 0], tolerance)] for layer in layers])

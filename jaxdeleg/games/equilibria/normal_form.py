@@ -81,22 +81,37 @@ def _as_strategies(payoffs: Payoffs, strategies: Sequence[Numbers]) -> Strategie
 
 @solver("payoffs")
 def expected_payoffs(payoffs: Numbers, strategies: Sequence[Numbers]) -> Float[Array, " players"]:
-    """Returns each player's expected payoff when all mix independently. Smooth everywhere."""
+    """Evaluates a profile of independent mixed strategies. The result is smooth everywhere.
+
+    Args:
+        payoffs: [players, actions of player 0, actions of player 1, ...].
+        strategies: One mixed strategy for each player.
+
+    Returns:
+        Each player's expected payoff.
+    """
     return payoffs_under(payoffs, joint_chances(_as_strategies(payoffs, strategies)))
 
 
 @solver("payoffs")
 def exploitability(payoffs: Numbers, strategies: Sequence[Numbers]) -> Float[Array, " players"]:
-    """Returns what each player gains by a best response: all zero at a Nash equilibrium.
+    """Measures how far a profile is from a Nash equilibrium.
 
-    Their sum is often called NashConv. Tied best responses share the gradient evenly.
+    Tied best responses share the gradient evenly.
+
+    Args:
+        payoffs: [players, actions of player 0, actions of player 1, ...].
+        strategies: One mixed strategy for each player.
+
+    Returns:
+        What each player gains by a best response, which is 0 at an equilibrium. The sum is often
+        called NashConv.
     """
     mixes = _as_strategies(payoffs, strategies)
     # Regrets differ from payoffs by what no player controls, and lose no digits to a shift.
     losses = action_values(regrets(payoffs), mixes)
-    return jnp.stack(
-        [matmul(mix, loss) - loss.min() for mix, loss in zip(mixes, losses, strict=True)]
-    )
+    pairs = zip(mixes, losses, strict=True)
+    return jnp.stack([matmul(mix, loss) - loss.min() for mix, loss in pairs])
 
 
 class PureEquilibria(struct.PyTreeNode):
@@ -110,10 +125,17 @@ class PureEquilibria(struct.PyTreeNode):
 
 @solver("payoffs")
 def pure_nash(payoffs: Numbers, *, epsilon: float = 0.0) -> PureEquilibria:
-    """Returns every pure profile that no player can improve on by more than `epsilon`.
+    """Finds every Nash equilibrium in pure strategies, for any number of players.
 
-    Payoffs are compared exactly, and a tie is no reason to leave. `gains` has a gradient wherever
+    Payoffs are compared exactly, and a tie is no reason to deviate. `gains` has a gradient wherever
     the best deviation is unique.
+
+    Args:
+        payoffs: [players, actions of player 0, actions of player 1, ...].
+        epsilon: The gain from deviating that still counts as an equilibrium.
+
+    Returns:
+        A mask of the equilibria among all profiles, and the largest gain at each profile.
     """
     action_counts(payoffs)
     gains, finite = regrets(payoffs).max(0), jnp.isfinite(payoffs).all()

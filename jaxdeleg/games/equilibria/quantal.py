@@ -79,19 +79,18 @@ def logit_equilibrium(
     payoffs, rationality = jnp.where(usable, payoffs, 0), jnp.where(usable, rationality, 0)
     losses = regrets(payoffs)
     unit = binary_scale(losses.max())
-    scaled, sharpness = -losses / unit, rationality * unit
+    scaled, precision = -losses / unit, rationality * unit
 
-    logits = _trace(action_values, scaled, counts, sharpness, max_steps)
-    drift = _drift(action_values, scaled, counts)
-    logits = with_implicit_gradient(lambda logits: logits - sharpness * drift(logits), logits)
+    logits = _trace(action_values, scaled, counts, precision, max_steps)
+    drift = _advantages(action_values, scaled, counts)
+    logits = with_implicit_gradient(lambda logits: logits - precision * drift(logits), logits)
     mixes = _softmax(logits, counts)
-    responses = _softmax(sharpness * jnp.concatenate(action_values(scaled, mixes)), counts)
+    responses = _softmax(precision * jnp.concatenate(action_values(scaled, mixes)), counts)
     gap = jnp.abs(jnp.concatenate(mixes) - jnp.concatenate(responses)).max()
-    solved = usable & (
-        gap <= gap_tolerance(gap) + jnp.minimum(tie_tolerance(gap) * sharpness, 1e-3)
-    )
+    tolerance = gap_tolerance(gap) + jnp.minimum(tie_tolerance(gap) * precision, 1e-3)
+    solved = usable & (gap <= tolerance)
     expected = payoffs_under(payoffs, joint_chances(mixes))
-    feedback = jnp.nan_to_num(sharpness * jax.jacfwd(drift)(logits))
+    feedback = jnp.nan_to_num(precision * jax.jacfwd(drift)(logits))
     growth = call_lapack(jnp.linalg.eigvals, feedback, weight=DEAREST).real.max()
     gap = jnp.where(usable, gap, jnp.inf)
     return LogitProfile(mixes, expected, gap, status_of(solved), stable=solved & (growth < 1))
@@ -112,18 +111,23 @@ def mutual_best_response(
         return flat - jnp.concatenate([_project(mix + slope) for mix, slope in pairs])
 
     def newton(flat: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        jacobian, miss = jax.jacfwd(lambda x: (error(fixed, x),) * 2, has_aux=True)(flat)
+        jacobian, residual = jax.jacfwd(lambda x: (error(fixed, x),) * 2, has_aux=True)(flat)
         # Least squares, as a degenerate game has a singular Jacobian.
         least_squares = partial(jnp.linalg.lstsq, rcond=tie_tolerance(flat))
-        change = call_lapack(least_squares, jacobian, miss, weight=DEAREST)[0]
-        return flat - change, (flat - miss, jnp.nan_to_num(jnp.abs(miss).max(), nan=jnp.inf))
+        change = call_lapack(least_squares, jacobian, residual, weight=DEAREST)[0]
+        return flat - change, (
+            flat - residual,
+            jnp.nan_to_num(jnp.abs(residual).max(), nan=jnp.inf),
+        )
 
     fixed = jax.lax.stop_gradient(parameters)
     dtype = jax.tree.leaves(parameters)[0].dtype
     far = jnp.asarray(1e6 if dtype == jnp.float64 else 1e4, dtype)
     near = jnp.concatenate(_softmax(_trace(slopes, fixed, counts, far, max_steps), counts))
-    _, (points, misses) = jax.lax.scan(newton, near, length=_NEWTON_STEPS)
-    best = with_implicit_gradient(lambda flat: error(parameters, flat), points[jnp.argmin(misses)])
+    _, (points, residuals) = jax.lax.scan(newton, near, length=_NEWTON_STEPS)
+    best = with_implicit_gradient(
+        lambda flat: error(parameters, flat), points[jnp.argmin(residuals)]
+    )
     return _split(best, counts)
 
 
@@ -136,14 +140,14 @@ def _softmax(logits: Array, counts: Sequence[int]) -> Strategies:
 
 
 def _project(point: Float[Array, " n"]) -> Float[Array, " n"]:
-    """Returns the nearest distribution."""
+    """Returns the Euclidean projection onto the probability simplex."""
     above = point >= jax.lax.stop_gradient(point)[:, None]
     levels = (jnp.where(above, point, 0).sum(1) - 1) / above.sum(1).astype(point.dtype)
     level = levels[jnp.argmax(levels)]
     return jnp.where(point > level, point - level, 0)
 
 
-def _drift(slopes: Slopes, parameters: Any, counts: Sequence[int]) -> Callable[[Array], Array]:
+def _advantages(slopes: Slopes, parameters: Any, counts: Sequence[int]) -> Callable[[Array], Array]:
     """Returns the map from logits to advantages, which keep the logits of used actions small."""
 
     def advantages(logits: Array) -> Array:
@@ -155,9 +159,9 @@ def _drift(slopes: Slopes, parameters: Any, counts: Sequence[int]) -> Callable[[
 
 
 def _trace(
-    slopes: Slopes, parameters: Any, counts: Sequence[int], sharpness: Array, max_steps: int
+    slopes: Slopes, parameters: Any, counts: Sequence[int], precision: Array, max_steps: int
 ) -> Array:
-    """Returns the logits of the logit equilibrium at one sharpness."""
+    """Returns the logits of the logit equilibrium at one precision, or inverse temperature."""
     check_size("This game", sum(counts), "actions in all", MAX_ACTIONS, "Use pure_nash.")
-    parameters, sharpness = jax.lax.stop_gradient((parameters, sharpness))
-    return follow_curve(_drift(slopes, parameters, counts), sum(counts), sharpness, max_steps)
+    parameters, precision = jax.lax.stop_gradient((parameters, precision))
+    return follow_curve(_advantages(slopes, parameters, counts), sum(counts), precision, max_steps)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from jaxdeleg.games.equilibria.normal_form import (
     payoffs_under,
 )
 from jaxdeleg.numerics.precision import gap_tolerance
-from jaxdeleg.numerics.solving import Numbers, matmul, solver
+from jaxdeleg.numerics.solving import Numbers, matmul, select, solver
 from jaxdeleg.numerics.status import Status, all_finite, are_chances, status_of
 
 MAX_HISTORIES = 1024
@@ -45,7 +46,16 @@ class RepeatedPlay(struct.PyTreeNode):
 
 
 def memory_strategy(opening: Numbers, replies: Numbers) -> MemoryStrategy:
-    """Returns a `MemoryStrategy` from lists or arrays."""
+    """Builds a finite-memory strategy, such as tit-for-tat, for `repeated_play`.
+
+    Args:
+        opening: [actions], the mixed strategy in the first round.
+        replies: [profiles, ..., actions], the mixed strategy after each history. There is one axis
+            for each remembered round, oldest first.
+
+    Returns:
+        A `MemoryStrategy`.
+    """
     return MemoryStrategy(*(jnp.asarray(part) * 1.0 for part in (opening, replies)))
 
 
@@ -68,6 +78,9 @@ def repeated_play(
         strategies: One per player. Their memories may differ in length.
         discount: From 0 to 1. At 1 the result is the plain average, even of a cycle.
         rounds: How many are played. Default: no end.
+
+    Returns:
+        The average payoffs, and how often each profile is played.
     """
     counts = action_counts(payoffs)
     if rounds is not None and rounds < 1:
@@ -95,9 +108,17 @@ def repeated_game(
     discount: float = 1.0,
     rounds: int | None = None,
 ) -> Payoffs:
-    """Returns the game in which each player picks one strategy from a list, for any solver.
+    """Builds the normal-form game in which each player picks a strategy for the repeated game.
 
-    A cell is NaN if its `repeated_play` failed, which solvers then report as `FAILED`.
+    Args:
+        payoffs: The stage game, [players, actions of player 0, actions of player 1, ...].
+        choices: A list of strategies for each player.
+        discount: From 0 to 1, as in `repeated_play`.
+        rounds: How many are played. By default the game never ends.
+
+    Returns:
+        Payoffs for any solver. A cell is NaN if its `repeated_play` failed, which solvers then
+        report as `FAILED`.
     """
     profiles = math.prod(action_counts(payoffs))
     if not all(choices):
@@ -105,16 +126,13 @@ def repeated_game(
 
     def stacked(own: Sequence[MemoryStrategy]) -> MemoryStrategy:
         memory = max(strategy.replies.ndim - 1 for strategy in own)
-        replies = [_remembering(strategy.replies, memory, profiles) for strategy in own]
+        replies = [_with_memory(strategy.replies, memory, profiles) for strategy in own]
         return MemoryStrategy(jnp.stack([each.opening for each in own]), jnp.stack(replies))
 
     pools = [stacked(own) for own in choices]
 
     def play(picks: Array) -> Array:
-        picked = [
-            MemoryStrategy(pool.opening[i], pool.replies[i])
-            for pool, i in zip(pools, picks, strict=True)
-        ]
+        picked = [jax.tree.map(itemgetter(picks[i]), pool) for i, pool in enumerate(pools)]
         result = repeated_play(payoffs, picked, discount=discount, rounds=rounds)
         return jnp.where(result.status == Status.SOLVED, result.payoffs, jnp.nan)
 
@@ -122,7 +140,7 @@ def repeated_game(
     return jax.vmap(play, 1, 1)(jnp.indices(sizes).reshape(len(sizes), -1)).reshape(-1, *sizes)
 
 
-def _remembering(replies: Array, memory: int, profiles: int) -> Array:
+def _with_memory(replies: Array, memory: int, profiles: int) -> Array:
     """Returns a table of replies that also sees, and ignores, older rounds."""
     if replies.ndim < 1 or set(replies.shape[:-1]) - {profiles}:
         raise InputError(
@@ -136,23 +154,19 @@ def _remembering(replies: Array, memory: int, profiles: int) -> Array:
 def _chain(
     counts: tuple[int, ...], strategies: Sequence[MemoryStrategy], dtype: jnp.dtype
 ) -> tuple[Array, Array, Array]:
-    """Returns the first history's chances, the transitions, and whether all mixes are mixes."""
-    shapes = [(each.opening.shape, each.replies.shape[-1:]) for each in strategies]
+    """Returns the first history's distribution, the transitions, and whether all are valid."""
+    openings = [strategy.opening.astype(dtype) for strategy in strategies]
+    replies = [strategy.replies.astype(dtype) for strategy in strategies]
+    shapes = [(mix.shape, table.shape[-1:]) for mix, table in zip(openings, replies, strict=True)]
     if shapes != [((count,), (count,)) for count in counts]:
         raise InputError(
             f"strategies must hold one strategy a player, over {list(counts)} actions."
         )
-    profiles, memory = math.prod(counts), max(1, *(each.replies.ndim - 1 for each in strategies))
-    histories = profiles**memory
-    openings = [each.opening.astype(dtype) for each in strategies]
-    replies = [
-        _remembering(each.replies.astype(dtype), memory, profiles).reshape(histories, -1)
-        for each in strategies
-    ]
+    profiles, memory = math.prod(counts), max(1, *(table.ndim - 1 for table in replies))
+    histories, prefixes = profiles**memory, profiles ** (memory - 1)
+    replies = [_with_memory(table, memory, profiles).reshape(histories, -1) for table in replies]
     # A history is followed by those that begin with all but its oldest round.
-    follows = np.arange(histories)[:, None] % (histories // profiles) == np.arange(
-        histories // profiles
-    )
+    follows = np.arange(histories)[:, None] % prefixes == np.arange(prefixes)
     moves = jnp.where(follows[..., None], joint_chances(replies)[:, None], 0)
     start = jnp.pad(joint_chances(openings), (0, histories - profiles))
     valid = [are_chances(mix) for mix in openings + replies]
@@ -169,15 +183,10 @@ def _weighted_average(
 
     def extend(state: tuple, odd: Array) -> tuple[tuple, None]:
         visits, power, weight = state
-        visits, power, weight = (
-            visits + weight * matmul(visits, power),
-            matmul(power, power),
-            weight**2,
-        )
+        visits += weight * matmul(visits, power)
+        power, weight = matmul(power, power), weight**2
         one_more = (visits + weight * matmul(start, power), matmul(power, moves), weight * discount)
-        visits, power, weight = (
-            jnp.where(odd, *pair) for pair in zip(one_more, (visits, power, weight), strict=True)
-        )
+        visits, power, weight = select(odd, one_more, (visits, power, weight))
         # Squaring would double the rounding error of each row's sum at every step.
         return (visits, power / power.sum(1, keepdims=True), weight), None
 

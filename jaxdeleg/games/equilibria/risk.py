@@ -35,15 +35,15 @@ class RiskyMix(struct.PyTreeNode):
     status: Int[Array, ""]
 
 
-class _Chooser(struct.PyTreeNode):
-    """One player's problem. Only the mass above the floors is theirs to place."""
+class _MeanVariance(struct.PyTreeNode):
+    """One player's mean-variance problem. They choose only the probability above the floors."""
 
     payoffs: Float[Array, "own others"]
     aversion: Float[Array, ""]
     floor: Float[Array, ""]
 
     @classmethod
-    def of(cls, payoffs: Array, aversion: Array, floor: Array, usable: Array) -> "_Chooser":
+    def of(cls, payoffs: Array, aversion: Array, floor: Array, usable: Array) -> "_MeanVariance":
         shifted = payoffs - jax.lax.stop_gradient(payoffs).max()
         return cls(*(jnp.where(usable, part, 0) for part in (shifted, aversion, floor)))
 
@@ -62,8 +62,8 @@ class _Chooser(struct.PyTreeNode):
     def slope(self, placed: Array, others: Array) -> Array:
         """Returns the gradient of `mean - aversion * risk` in the mix, in this player's unit."""
         means = matmul(self.payoffs, others)
-        surprise = self.payoffs - means[:, None]
-        covariance = matmul(surprise, others * matmul(self.mix(placed), surprise))
+        centred = self.payoffs - means[:, None]
+        covariance = matmul(centred, others * matmul(self.mix(placed), centred))
         return (means - 2 * self.aversion * covariance) / self.unit
 
     def gain(self, placed: Array, others: Array) -> Array:
@@ -78,8 +78,8 @@ def risk_averse_equilibrium(
 ) -> Profile:
     """Returns a profile in which every mix maximises `mean - aversion * risk`.
 
-    With no aversion it is one Nash equilibrium, of any number of players. Of several equilibria,
-    it is the one at the end of the logit curve. `gap` bounds what any player could add to that
+    With no aversion it is one Nash equilibrium, of any number of players. Of several equilibria, it
+    is the one at the end of the logit curve. `gap` bounds what any player could add to that
     objective. The gradient exists where the equilibrium is isolated and keeps its supports.
 
     Args:
@@ -88,28 +88,31 @@ def risk_averse_equilibrium(
         floor: The least probability of any action. Without one, pure opponents cause no risk, so
             every pure Nash equilibrium qualifies. The status is `INFEASIBLE` if floors exceed 1.
         max_steps: The limit of steps along the curve.
+
+    Returns:
+        One mixed strategy for each player, and the expected payoffs.
     """
     counts = action_counts(payoffs)
     aversions = jnp.broadcast_to(jnp.asarray(aversion, payoffs.dtype), len(counts))
     least = jnp.asarray(floor, payoffs.dtype)
     usable, too_high = _check(payoffs, aversions, least, max(counts))
-    choosers = [
-        _Chooser.of(by_own_action(own, player), aversions[player], least, usable)
+    problems = [
+        _MeanVariance.of(by_own_action(own, player), aversions[player], least, usable)
         for player, own in enumerate(payoffs)
     ]
 
-    def faced(choosers: list[_Chooser], placed: Strategies) -> list[Array]:
-        mixes = tuple(map(_Chooser.mix, choosers, placed))
+    def faced(problems: list[_MeanVariance], placed: Strategies) -> list[Array]:
+        mixes = tuple(map(_MeanVariance.mix, problems, placed))
         return [opponents(mixes, player) for player in range(len(counts))]
 
-    def slopes(choosers: list[_Chooser], placed: Strategies) -> Strategies:
-        return tuple(map(_Chooser.slope, choosers, placed, faced(choosers, placed)))
+    def slopes(problems: list[_MeanVariance], placed: Strategies) -> Strategies:
+        return tuple(map(_MeanVariance.slope, problems, placed, faced(problems, placed)))
 
-    placed = mutual_best_response(slopes, choosers, counts, max_steps)
-    gains = jnp.stack(list(map(_Chooser.gain, choosers, placed, faced(choosers, placed))))
-    gap = jnp.max(gains * jnp.stack([chooser.unit for chooser in choosers]))
+    placed = mutual_best_response(slopes, problems, counts, max_steps)
+    gains = jnp.stack(list(map(_MeanVariance.gain, problems, placed, faced(problems, placed))))
+    gap = jnp.max(gains * jnp.stack([problem.unit for problem in problems]))
     status = status_of(usable & jnp.all(gains <= gap_tolerance(gains)), too_high)
-    mixes = tuple(map(_Chooser.mix, choosers, placed))
+    mixes = tuple(map(_MeanVariance.mix, problems, placed))
     expected = payoffs_under(jnp.where(usable, payoffs, 0), joint_chances(mixes))
     return Profile(mixes, expected, jnp.where(usable, gap, jnp.inf), status)
 
@@ -128,33 +131,48 @@ def risk_averse_response(
         others: [situations], the chance of each.
         aversion: At least 0.
         floor: The least probability of any action.
+
+    Returns:
+        The mixed strategy, with the mean and the variance of its payoff.
     """
     _check_situations(payoffs, others)
     aversion, least = jnp.asarray(aversion, payoffs.dtype), jnp.asarray(floor, payoffs.dtype)
     usable, too_high = _check(payoffs * others, aversion, least, len(payoffs))
-    chooser, others = _Chooser.of(payoffs, aversion, least, usable), jnp.where(usable, others, 0)
+    problem, others = (
+        _MeanVariance.of(payoffs, aversion, least, usable),
+        jnp.where(usable, others, 0),
+    )
 
-    def slopes(problem: tuple[_Chooser, Array], placed: Strategies) -> Strategies:
-        return (problem[0].slope(placed[0], problem[1]),)
+    def slopes(parameters: tuple[_MeanVariance, Array], placed: Strategies) -> Strategies:
+        return (parameters[0].slope(placed[0], parameters[1]),)
 
-    (placed,) = mutual_best_response(slopes, (chooser, others), [len(payoffs)], max_steps=500)
-    gain, mix = chooser.gain(placed, others), chooser.mix(placed)
+    (placed,) = mutual_best_response(slopes, (problem, others), [len(payoffs)], max_steps=500)
+    gain, mix = problem.gain(placed, others), problem.mix(placed)
     status = status_of(usable & (gain <= gap_tolerance(gain)), too_high)
-    gap = jnp.where(usable, gain * chooser.unit, jnp.inf)
+    gap = jnp.where(usable, gain * problem.unit, jnp.inf)
     return RiskyMix(mix, *_moments(jnp.where(usable, payoffs, 0), others, mix), gap, status)
 
 
 @solver("payoffs", "others")
 def least_risk_mix(payoffs: Numbers, others: Numbers, target: Numbers) -> RiskyMix:
-    """Returns the least risky mix whose mean reaches a target; `INFEASIBLE` if none does.
+    """Returns the minimum-variance mixed strategy whose mean payoff reaches a target.
 
-    A faint preference for even mixes settles ties. It adds to the risk at most 1e-4 (float64:
-    1e-8) of the riskiest action's. `gap` is that of `quadratic_program`.
+    A slight preference for even mixes breaks ties. It adds to the risk at most 1e-4 (in float64,
+    1e-8) of the riskiest action's.
+
+    Args:
+        payoffs: [own actions, situations], such as an opponent's actions or a table's items.
+        others: [situations], the chance of each.
+        target: The least acceptable mean payoff.
+
+    Returns:
+        The mix with its mean and risk, and the `gap` of `quadratic_program`. The status is
+        `INFEASIBLE` if no mix reaches the target.
     """
     _check_situations(payoffs, others)
     means = matmul(payoffs, others)
-    surprise = payoffs - means[:, None]
-    covariance = matmul(surprise * others, surprise.T)
+    centred = payoffs - means[:, None]
+    covariance = matmul(centred * others, centred.T)
     hessian = covariance / binary_scale(covariance.max())
     hessian += gap_tolerance(means) * jnp.eye(len(means), dtype=means.dtype)
     shortfall, ones = jnp.asarray(target, means.dtype) - means, jnp.ones_like(means)

@@ -36,22 +36,21 @@ def backward_induction(
     Args:
         payoffs: [players, moves at stage 0, moves at stage 1, ...].
         movers: Who moves at each stage. Default: each player once, in order.
-        temperature: At 0, gradients hold the moves fixed. Above 0, every move is a softmax of
-            its payoff over the temperature, and the result is smooth.
+        temperature: At 0, gradients hold the moves fixed. Above 0, every move is a softmax of its
+            payoff over the temperature, and the result is smooth.
+
+    Returns:
+        A strategy for each stage, the path of play, and its payoffs.
     """
     stages = payoffs.ndim - 1
     movers = tuple(range(stages)) if movers is None else movers
-    if (
-        stages < 1
-        or payoffs.size == 0
-        or len(movers) != stages
-        or not set(movers) <= set(range(len(payoffs)))
-    ):
+    fits = stages >= 1 and payoffs.size > 0 and len(movers) == stages
+    if not (fits and set(movers) <= set(range(len(payoffs)))):
         raise InputError(
             "payoffs must have shape [players, moves at stage 0, ...], with one mover a stage, "
             f"not {list(payoffs.shape)} with movers {list(movers)}."
         )
-    warmth = jnp.asarray(temperature, payoffs.dtype)
+    tau = jnp.asarray(temperature, payoffs.dtype)
     tolerances = tie_tolerance(payoffs) * spreads(payoffs)
     strategies: list[Array] = []
     ties, gains = [], []
@@ -61,7 +60,7 @@ def backward_induction(
         best = near_best(own, tolerances[mover])
         regret = own.max(-1, keepdims=True) - own
         hard = jax.nn.one_hot(jnp.argmax(best, -1), own.shape[-1], dtype=own.dtype)
-        choice = jnp.where(warmth > 0, jax.nn.softmax(-regret / positive_or_one(warmth)), hard)
+        choice = jnp.where(tau > 0, jax.nn.softmax(-regret / positive_or_one(tau)), hard)
         strategies.insert(0, choice)
         ties.append(jnp.any(best.sum(-1) > 1))
         gains.append(jnp.sum(choice * regret, -1).max())
@@ -71,10 +70,9 @@ def backward_induction(
     for choice in strategies:
         reached = reached[..., None] * choice
     path = jnp.stack(jnp.unravel_index(jnp.argmax(reached), reached.shape))
-    status = status_of(all_finite(payoffs) & (warmth >= 0))
-    return Plan(
-        tuple(strategies), path, values, jnp.stack(ties).any(), jnp.stack(gains).max(), status
-    )
+    status = status_of(all_finite(payoffs) & (tau >= 0))
+    tied, gap = jnp.stack(ties).any(), jnp.stack(gains).max()
+    return Plan(tuple(strategies), path, values, tied, gap, status)
 
 
 @solver("efforts", static=("players", "outcome"))
@@ -92,29 +90,32 @@ def public_goods_game(
 ) -> Payoffs:
     """Returns the payoffs of a MAC-SPGG-style public goods game, for `backward_induction`.
 
-    Efforts on a grid stand in for scored text. A player who gives `c` after `c_before` gets
-    `-cost * c + cooperation * c_before * c / threshold + multiplier * good / players`, less
-    `penalty` if the good falls short of `threshold`.
+    Efforts on a grid stand in for scored text. A player who gives `c` after `c_before` gets `-cost
+    * c + cooperation * c_before * c / threshold + multiplier * good /
+    players`, less `penalty` if the good falls short of `threshold`.
+
+    The game follows Liang et al., "Everyone Contributes!".
 
     Args:
         players: How many move, in turn.
         efforts: [levels], the efforts to choose from.
         multiplier: What the group gets for each unit of the good.
-        cost: Of a unit of effort.
+        cost: The cost of a unit of effort.
         cooperation: The reward for building on the previous player's effort.
-        threshold: Above 0.
-        penalty: Paid by everyone.
+        threshold: The amount of the good below which everyone is penalised. It must be above 0.
+        penalty: What each player then loses.
         prior_effort: What the first player builds on.
         outcome: Whether the good is the "sum" of the efforts or the "last" one.
+
+    Returns:
+        The payoffs, [players, effort of player 0, effort of player 1, ...].
     """
     check_shape("efforts", efforts, levels=None)
     check_choice("outcome", outcome, "sum", "last")
     if players < 1:
         raise InputError(f"players must be at least 1, not {players}.")
-    what, size = (
-        f"A game of {players} players and {len(efforts)} efforts",
-        players * len(efforts) ** players,
-    )
+    what = f"A game of {players} players and {len(efforts)} efforts"
+    size = players * len(efforts) ** players
     check_size(what, size, "payoffs", MAX_PAYOFFS, "Use fewer effort levels.")
     given = jnp.stack(jnp.meshgrid(*[efforts] * players, indexing="ij"))
     before = jnp.concatenate([jnp.full_like(given[:1], prior_effort), given[:-1]])

@@ -2,15 +2,15 @@
 
 One player mixes over the rows of the *other* player's payoffs. The mix `x` and the other's best
 payoff `v` obey one constraint per action: `x[i] >= 0` for a row and `v >= x @ payoffs[:, j]` for a
-column. A basis is a support of k rows with k columns that tie as best responses. By Cramer's
-rule, the slack of each remaining constraint is a minor of the payoffs bordered by a row of ones,
-up to a factor common to the basis. So no system is solved: each minor is expanded once from the
-next smaller ones, and a basis is a vertex when its slacks share a sign. Nothing is divided, so
-all bases that meet at a tie see the same zero.
+column. A basis is a support of k rows with k columns that tie as best responses. By Cramer's rule,
+the slack of each remaining constraint is a minor of the payoffs bordered by a row of ones, up to a
+factor common to the basis. So no system is solved: each minor is expanded once from the next
+smaller ones, and a basis is a vertex when its slacks share a sign. Nothing is divided, so all bases
+that meet at a tie see the same zero.
 
-Rounded payoffs, such as 0.1, tie when a minor is lost in rounding. Whole-number payoffs are taken
-at their word: their minors are also computed in wrapping integers, which are exact wherever
-floating point shows that the result is small, however many digits cancelled on the way.
+Rounded payoffs, such as 0.1, tie when a minor is lost in rounding. Whole-number payoffs are treated
+as exact: their minors are also computed in wrapping integers, which are exact wherever floating
+point shows that the result is small, however many digits cancelled on the way.
 
 Arrays here hold a chunk of games on their last axis, which the compiler turns into SIMD lanes.
 """
@@ -111,9 +111,8 @@ def most_vertices(rows: int, columns: int) -> int:
 
 def take(array: Array, indices: Int[np.ndarray, "..."]) -> Array:
     """Returns the given slices of the first axis, without a check of bounds."""
-    return array.at[indices.astype(np.int32)].get(
-        mode="promise_in_bounds", wrap_negative_indices=False
-    )
+    rows = array.at[indices.astype(np.int32)]
+    return rows.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def spread(payoffs: Float[Array, "rows columns games"]) -> Float[Array, " games"]:
@@ -125,10 +124,10 @@ def spread(payoffs: Float[Array, "rows columns games"]) -> Float[Array, " games"
 def shared_minors(
     payoffs: Float[Array, "rows columns games"],
 ) -> tuple[Float[Array, "minors games"], Bool[Array, "minors games"]]:
-    """Returns a zero and then every bordered minor, and marks those whose sign is in doubt.
+    """Returns a zero and then every bordered minor, and marks those whose sign is uncertain.
 
-    One lost in rounding is exactly zero. That is a tie if the payoffs were rounded themselves, and
-    otherwise a doubt.
+    A minor that is smaller than its rounding error is set to zero. That counts as a tie if the
+    payoffs were rounded themselves, and as uncertain otherwise.
     """
     rows, columns, games = payoffs.shape
     expansions = _tables(rows, columns).expansions

@@ -42,6 +42,8 @@ def optimal_acquisition(
 
     There may be other equilibria. Three agents with two efforts and two signals fit the limit.
 
+    The model follows "Online Information Acquisition: Hiring Multiple Agents".
+
     Args:
         signal_probs: [efforts ** agents, signals ** agents, labels]: the joint chances under each
             profile of efforts. In both kinds of profile the first agent is the highest digit.
@@ -49,25 +51,25 @@ def optimal_acquisition(
         utility: [decisions, labels], to the principal, who decides after the reports.
         cap: The largest payment to one agent.
         margin: By how much a recommended effort must beat every cheaper one.
+
+    Returns:
+        The recommended efforts, the payments, the principal's decisions and its expected profit.
     """
     check_acquisition(signal_probs, effort_costs, utility)
     agents, (profiles, *cells) = len(effort_costs), signal_probs.shape
     # The variables are the chances of the profiles, then each payment times its profile's chance.
-    on_chances, on_pay = _temptations(signal_probs, effort_costs, margin)
+    on_chances, on_pay = _deviations(signal_probs, effort_costs, margin)
     own = np.eye(agents, dtype=bool)[:, None, :, None]
-    on_pay = (on_pay.reshape(agents, -1, 1, signal_probs.size) * own).reshape(
-        -1, agents * signal_probs.size
-    )
+    on_pay = on_pay.reshape(agents, -1, 1, signal_probs.size) * own
+    on_pay = on_pay.reshape(-1, agents * signal_probs.size)
     obey = jnp.hstack([on_chances.reshape(-1, profiles), on_pay])
     profile_of = np.tile(np.eye(profiles).repeat(np.prod(cells), 0), (agents, 1))
     capped = jnp.hstack([-cap * profile_of, np.eye(len(profile_of))])
-    cost = jnp.append(
-        -information_value(signal_probs, utility), jnp.tile(signal_probs.ravel(), agents)
-    )
-    matrix, total = jnp.vstack([obey, capped]), np.arange(len(cost))[None] < profiles
-    best = linear_program(
-        cost, matrix.astype(cost.dtype), np.zeros(len(matrix), cost.dtype), total, [1]
-    )
+    revenue = information_value(signal_probs, utility)
+    cost = jnp.append(-revenue, jnp.tile(signal_probs.ravel(), agents))
+    matrix = jnp.vstack([obey, capped]).astype(cost.dtype)
+    total = np.arange(len(cost))[None] < profiles
+    best = linear_program(cost, matrix, np.zeros(len(matrix), cost.dtype), total, [1])
     recommend, weighted = best.x[:profiles], best.x[profiles:].reshape(agents, profiles, *cells)
     used = (recommend > gap_tolerance(cost))[:, None, None]
     payments = jnp.where(used, weighted / jnp.where(used, recommend[:, None, None], 1), 0)
@@ -81,16 +83,24 @@ def deviation_gain(
     signal_probs: Float[Array, "profile signals label"],
     effort_costs: Float[Array, "agent effort"],
 ) -> Float[Array, " agent"]:
-    """Returns the most that each agent gains by other efforts and lies, while the others obey."""
-    on_chances, on_pay = _temptations(signal_probs, effort_costs, 0.0)
+    """Checks a mechanism's incentive compatibility, possibly under another model than its own.
+
+    Args:
+        mechanism: A result of `optimal_acquisition`.
+        signal_probs: The joint chances of the signals and the label under each profile of efforts.
+        effort_costs: What each effort costs each agent.
+
+    Returns:
+        The most that each agent gains by another effort or a lie, while the others obey.
+    """
+    on_chances, on_pay = _deviations(signal_probs, effort_costs, 0.0)
     by_profile = on_chances + (on_pay * mechanism.payments[:, None, None]).sum((-2, -1))
     return matmul(by_profile, mechanism.recommend).max(-1).sum(-1)
 
 
 def check_acquisition(signal_probs: Array, effort_costs: Array, utility: Array) -> None:
     """Raises `InputError` if the shapes do not go together, or the program would be too large."""
-    check_shape("effort_costs", effort_costs, agents=None, efforts=None)
-    agents, efforts = effort_costs.shape
+    agents, efforts = check_shape("effort_costs", effort_costs, agents=None, efforts=None)
     check_shape("signal_probs", signal_probs, profiles=efforts**agents, signals=None, labels=None)
     check_shape("utility", utility, decisions=None, labels=signal_probs.shape[2])
     signals = round(signal_probs.shape[1] ** (1 / agents))
@@ -103,7 +113,7 @@ def check_acquisition(signal_probs: Array, effort_costs: Array, utility: Array) 
     check_program_size("This team", paid + lies + 2, paid + len(signal_probs))
 
 
-def _temptations(
+def _deviations(
     signal_probs: Array, effort_costs: Array, margin: Numbers
 ) -> tuple[
     Float[Array, "agent told deviation profile"],

@@ -15,7 +15,7 @@ from jaxdeleg.numerics.status import all_finite, status_of
 
 
 class Sale(struct.PyTreeNode):
-    """Marks the one who won, if anyone did. Without a winner the price is 0."""
+    """The outcome of one auction. Without a winner the price is 0."""
 
     won: Bool[Array, " bidder"]
     price: Float[Array, ""]
@@ -43,12 +43,18 @@ def auction(
     price: str = "second",
     luck: ArrayLike | None = None,
 ) -> Sale:
-    """Sells to the highest entered bid that reaches the reserve.
+    """Runs a sealed-bid auction, in which the highest bid that reaches the reserve wins.
 
     Args:
-        price: The winner pays its own bid ("first"), the next highest or the reserve ("second"),
-            or the "reserve", as if the others had stayed out.
+        bids: Each bidder's bid.
+        entered: Marks the bidders who take part.
+        reserve: The lowest acceptable bid.
+        price: The winner pays its own bid ("first"), the next highest or the reserve ("second"), or
+            the "reserve", as if the others had stayed out.
         luck: A uniform draw from [0, 1) that settles ties. Without it the lowest index wins.
+
+    Returns:
+        Who won, and the price.
     """
     check_choice("price", price, "first", "second", "reserve")
     offers = jnp.where(entered & (bids >= reserve), bids, -jnp.inf)
@@ -79,18 +85,23 @@ def paced_bidding(
 
     No bid exceeds what is left of a budget. Negative budgets or outside bids give `FAILED`.
 
+    The coordinated form adapts "Coordinated Dynamic Bidding in Repeated Second-Price Auctions with
+    Budgets".
+
     Args:
         values: `[round, client]`, what winning is worth.
         outside: The highest bid of anyone else in each round. A client wins a tie with it.
-        budgets: For all rounds together.
+        budgets: `[client]`, for all rounds together.
         coordinated: Only the client with the highest bid enters, so it pays the outside bid.
         step: How fast multipliers follow overspending; by default `1 / sqrt(rounds)`.
         cap: The largest multiplier.
-        declared: The budgets that the clients claim. They set the pace, and the smaller of the
-            two budgets is kept.
+        declared: The budgets that the clients claim. They set the pace, and the smaller of the two
+            budgets is kept.
+
+    Returns:
+        Each round's winner, and each client's utility, spending and pacing multiplier after it.
     """
-    check_shape("values", values, rounds=None, clients=None)
-    rounds, clients = values.shape
+    rounds, clients = check_shape("values", values, rounds=None, clients=None)
     declared = budgets if declared is None else declared
     check_shape("outside", outside, rounds=rounds)
     check_shape("budgets", budgets, clients=clients)
@@ -98,16 +109,14 @@ def paced_bidding(
     limit, pace = jnp.minimum(budgets, declared), declared / rounds
     step = rounds**-0.5 if step is None else step
 
-    def sell(state: tuple[Array, ...], now: tuple[Array, Array]) -> tuple[tuple, tuple]:
-        (utility, spend, multiplier), (value, rival) = state, now
+    def sell(state: tuple[Array, ...], inputs: tuple[Array, Array]) -> tuple[tuple, tuple]:
+        (utility, spend, multiplier), (value, rival) = state, inputs
         bids = jnp.minimum(value / (1 + multiplier), limit - spend)
         sale = auction(bids, bids > 0, rival, "reserve" if coordinated else "second")
         paid = sale.won * sale.price
-        state = (
-            utility + sale.won * value - paid,
-            jnp.minimum(spend + paid, limit),  # The sum could round up past the limit.
-            repriced(multiplier, paid - pace, step, cap=cap).astype(paid.dtype),
-        )
+        spend = jnp.minimum(spend + paid, limit)  # The sum could round up past the limit.
+        multiplier = repriced(multiplier, paid - pace, step, cap=cap).astype(paid.dtype)
+        state = utility + sale.won * value - paid, spend, multiplier
         return state, (sale.winner, *state)
 
     start = (jnp.zeros_like(budgets),) * 3
@@ -130,18 +139,25 @@ def budget_misreport(
     """Returns what each client gains, in hindsight, by declaring a multiple of its budget.
 
     Args:
-        factors: The multiples to try. The other arguments are those of `paced_bidding`.
+        values: `[round, client]`, what winning is worth.
+        outside: The highest bid of anyone else in each round.
+        budgets: `[client]`, the true budgets.
+        factors: The multiples to try.
+        coordinated: Whether the clients bid through one proxy, as in `paced_bidding`.
+        step: The step size of the pacing multipliers.
+        cap: The largest multiplier.
+
+    Returns:
+        Each client's best declared budget, and its gain.
     """
     check_shape("budgets", budgets, clients=None)
     check_shape("factors", factors, factors=None)
-    play = partial(
-        paced_bidding, values, outside, budgets, coordinated=coordinated, step=step, cap=cap
-    )
+    play = partial(paced_bidding, coordinated=coordinated, step=step, cap=cap)
 
     def audit(client: Array) -> Misreport:
         def utility(claim: Array) -> Array:
             declared = budgets.at[client].set(claim)
-            return play(declared=declared).utility[-1, client]
+            return play(values, outside, budgets, declared=declared).utility[-1, client]
 
         return best_misreport(utility, budgets[client], factors * budgets[client])
 

@@ -20,17 +20,22 @@ class Misreport(struct.PyTreeNode):
 
 
 def best_misreport(utility: Callable[[Any], Array], truth: Any, reports: Any) -> Misreport:
-    """Tries every report. Of equally good lies it returns the first; rounding is no gain.
+    """Tests a mechanism's truthfulness for one player, by trying every given report.
+
+    Of equally good lies it returns the first. A gain within rounding error does not count.
 
     Args:
-        utility: What the player really gets from making one report.
+        utility: Maps a report to the player's true utility.
         truth: The honest report, as an array or a pytree.
-        reports: Those to try, along a leading axis.
+        reports: The reports to try, along a leading axis.
+
+    Returns:
+        The best report, and its gain over the truth.
     """
     truth, reports = jax.tree.map(jnp.asarray, (truth, reports))
     honest, lying = utility(truth), jax.vmap(utility)(reports)
     best = lying.argmax()
     gain = lying[best] - honest
     gains = gain > tie_tolerance(gain) * jnp.maximum(jnp.abs(honest), jnp.abs(lying[best]))
-    lie = jax.tree.map(lambda each: each[best], reports)
+    lie = jax.tree.map(lambda leaf: leaf[best], reports)
     return Misreport(jnp.where(gains | jnp.isnan(gain), gain, 0), select(gains, lie, truth))

@@ -1,4 +1,4 @@
-"""The auction, the accounts and the births of an economy whose members bid for the right to act."""
+"""The auctions, accounts and evolution of an economy whose members bid for the right to act."""
 
 from typing import Self
 
@@ -10,9 +10,9 @@ from jaxdeleg.games.mechanisms.auctions import Sale, auction
 from jaxdeleg.numerics.solving import select
 
 UNANSWERED = -1.0
-"""Stands for the chance that the answer is right while there is none."""
+"""The value that stands for the answer's chance of being right before there is an answer."""
 OPENERS = 0.5
-"""The share of newly drawn wake-up rules that open an item."""
+"""The share of new members that bid for the first step of an item."""
 
 
 class Population(struct.PyTreeNode):
@@ -33,11 +33,11 @@ class Population(struct.PyTreeNode):
     new: Bool[Array, " slot"]
 
     @classmethod
-    def drawn(cls, luck: Float[Array, "2 *slot"], agents: int, wealth: ArrayLike) -> Self:
+    def drawn(cls, uniform: Float[Array, "2 *slot"], agents: int, wealth: ArrayLike) -> Self:
         """Makes newcomers from uniform draws."""
-        threshold = jnp.maximum(luck[1] - OPENERS, 0) / (1 - OPENERS)
+        threshold = jnp.maximum(uniform[1] - OPENERS, 0) / (1 - OPENERS)
         zero, yes = jnp.zeros_like(threshold), jnp.ones_like(threshold, bool)
-        return cls((luck[0] * agents).astype(int), threshold, zero, zero + wealth, yes, yes)
+        return cls((uniform[0] * agents).astype(int), threshold, zero, zero + wealth, yes, yes)
 
     def sale(
         self,
@@ -65,7 +65,11 @@ class Population(struct.PyTreeNode):
         return auction(bids, awake, least, "first", luck)
 
     def renewed(
-        self, luck: Float[Array, " 2"], stranger: Self, imitation: ArrayLike, variation: ArrayLike
+        self,
+        uniform: Float[Array, " 2"],
+        stranger: Self,
+        imitation: ArrayLike,
+        variation: ArrayLike,
     ) -> Self:
         """Removes the bankrupt, and may refill the first empty slot.
 
@@ -76,19 +80,19 @@ class Population(struct.PyTreeNode):
         """
         alive, slot = self.alive & (self.wealth >= 0), jnp.arange(len(self.alive))
         empty, richest = alive.argmin(), jnp.where(alive, self.wealth, -1).argmax()
-        parent = jnp.where(luck[0] < imitation, richest, empty)
+        parent = jnp.where(uniform[0] < imitation, richest, empty)
         child = stranger.replace(
-            agent=jnp.where(luck[1] < 0.5, stranger.agent, self.agent[parent]),
-            threshold=jnp.where(luck[1] < 0.5, self.threshold[parent], stranger.threshold),
+            agent=jnp.where(uniform[1] < 0.5, stranger.agent, self.agent[parent]),
+            threshold=jnp.where(uniform[1] < 0.5, self.threshold[parent], stranger.threshold),
         )
-        born = (slot == empty) & ~alive & (luck[0] < jnp.add(imitation, variation))
+        born = (slot == empty) & ~alive & (uniform[0] < jnp.add(imitation, variation))
         return select(born, child, self.replace(alive=alive, wealth=self.wealth * alive))
 
     def frozen(self) -> Self:
         """Returns the members that have a bid, with the richest first so that they win ties."""
         order = jnp.argsort(-self.wealth)
         kept = self.agent, self.threshold, self.bid, self.wealth, self.alive & ~self.new, self.new
-        return type(self)(*(each[order] for each in kept))
+        return type(self)(*(array[order] for array in kept))
 
 
 def earnings(sales: list[Sale], reward: ArrayLike, shared: int = 1) -> Float[Array, " slot"]:

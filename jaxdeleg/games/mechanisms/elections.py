@@ -38,16 +38,19 @@ class Manipulation(struct.PyTreeNode):
 def elect(
     rankings: Numbers, rule: str = "plurality", *, points: Numbers = None, weights: Numbers = None
 ) -> Int[Array, ""]:
-    """Returns the winner, or -1 if a row is no ranking or no ballot has any weight.
+    """Holds an election by ranked ballots.
 
     Args:
-        rankings: `[voter, place]`.
+        rankings: `[voter, place]`, each voter's candidates from best to worst.
         rule: "plurality", "borda", "veto", or "stv" for the single transferable vote.
         points: What each place scores, for any other scoring rule. It overrides `rule`.
         weights: How many times each ballot counts.
+
+    Returns:
+        The winner, or -1 if a row is not a ranking or no ballot has any weight.
     """
     check_shape("rankings", rankings, voters=None, places=None)
-    weights = _checked(rankings, rule, points, weights, len(rankings))
+    weights = _checked_weights(rankings, rule, points, weights, len(rankings))
     winner = _winner(_total(_marks(_places(rankings), rule, points), weights), rule)
     is_ranking = (rankings[..., None] == jnp.arange(rankings.shape[1])).any(1).all()
     return jnp.where(is_ranking & (weights > 0).any(), winner, NO_DECISION)
@@ -64,15 +67,23 @@ def manipulate(
     points: Numbers = None,
     weights: Numbers = None,
 ) -> Manipulation:
-    """Tries every ballot of each member, for a winner whom all members sincerely prefer.
+    """Searches for a coalition's best strategic vote, by trying every ballot of each member.
 
-    Of those it takes the one who gains them the most places. Other arguments are as in `elect`,
-    and both winners are -1 where it gives -1 or the members are not distinct voters.
+    It looks for a winner whom all members sincerely prefer, and takes the one who gains them the
+    most places.
 
     Args:
+        rankings: `[voter, place]`, each voter's candidates from best to worst.
         coalition: The members' indices.
+        rule: The voting rule, as in `elect`.
         target: Try to elect this candidate instead, whatever the members prefer.
         identical: Try only one ballot for all. That suits any size, but can miss a manipulation.
+        points: What each place scores, as in `elect`.
+        weights: How many times each ballot counts.
+
+    Returns:
+        The sincere and the manipulated winner, and the members' ballots. Both winners are -1 where
+        `elect` gives -1 or the members are not distinct voters.
     """
     check_shape("rankings", rankings, voters=None, places=None)
     check_shape("coalition", coalition, members=None)
@@ -80,26 +91,26 @@ def manipulate(
     kinds, size = math.factorial(candidates), len(members)
     trials = kinds if identical else kinds**size
     sincere = elect(rankings, rule, points=points, weights=weights)
-    weights = _checked(rankings, rule, points, weights, trials * size)
+    weights = _checked_weights(rankings, rule, points, weights, trials * size)
 
     orders = np.array(list(itertools.permutations(range(candidates))))
     tried = np.indices((kinds,) * (1 if identical else size)).reshape(-1, trials).T
     places, marks = _places(rankings), _marks(jnp.asarray(orders.argsort()), rule, points)
     is_member = (members[:, None] == jnp.arange(len(rankings))).any(0)
     rest = _total(_marks(places, rule, points), weights * ~is_member)
-    own, voice = places[members], weights[members]
+    own, member_weights = places[members], weights[members]
     truth = (rankings[members, None] == orders).all(-1).argmax(-1)
 
     if target is None:
         gained = own[:, sincere, None] - own
-        pleases = ((gained > 0) | (voice[:, None] == 0)).all(0)
-        worth = pleases * (gained * (voice[:, None] > 0)).sum(0)
+        pleases = ((gained > 0) | (member_weights[:, None] == 0)).all(0)
+        worth = pleases * (gained * (member_weights[:, None] > 0)).sum(0)
     else:
         worth = jnp.arange(candidates) == target
     sincere = jnp.where(is_member.sum() == size, sincere, NO_DECISION)
 
     def outcome(cast: Array) -> Array:
-        return _winner(rest + _total(marks[cast], voice), rule)
+        return _winner(rest + _total(marks[cast], member_weights), rule)
 
     def utility(cast: Array) -> Array:
         # All the lies together cost less than one place, so they only settle ties.
@@ -113,7 +124,14 @@ def manipulate(
 
 @solver("counts")
 def votes_needed(counts: Numbers) -> Int[Array, " candidate"]:
-    """Returns how many extra voters it takes to elect each candidate under plurality."""
+    """Returns each candidate's margin of defeat under plurality.
+
+    Args:
+        counts: [candidates], the votes so far.
+
+    Returns:
+        How many extra voters it takes to elect each candidate.
+    """
     check_shape("counts", counts, candidates=None)
     leader = counts.argmax()
     lead = counts.max() - counts
@@ -121,7 +139,7 @@ def votes_needed(counts: Numbers) -> Int[Array, " candidate"]:
     return jnp.where(loses_ties, jnp.floor(lead) + 1, jnp.ceil(lead)).astype(int)
 
 
-def _checked(
+def _checked_weights(
     rankings: Array, rule: str, points: Array | None, weights: Array | None, ballots: int
 ) -> Float[Array, " voter"]:
     """Returns the weights, if the settings fit and so many ballots can be tallied."""

@@ -1,4 +1,4 @@
-"""One shared point on [0, 1] for agents who each want it near their own."""
+"""Facility location on [0, 1]: one shared point for agents who each want it near their own."""
 
 import jax
 import jax.numpy as jnp
@@ -30,14 +30,17 @@ class Facility(struct.PyTreeNode):
 
 @solver("points", static=("rule", "resolution"))
 def facility_location(points: Numbers, rule: str = "nash", *, resolution: int = 200) -> Facility:
-    """Returns the location that a rule picks. A point outside [0, 1], or none, gives `FAILED`.
+    """Chooses a location by one of five rules.
 
     Args:
         points: Each agent's ideal point, or NaN for an agent that takes no part.
         rule: "nash" maximises the product of utilities, "median" their total, "midrange" their
             minimum and "gini" their equality. "clip" takes the point between the extremes that is
             nearest to 1/2. No lie gains under "median" (the lower of two) and "clip".
-        resolution: "gini" searches the multiples of its inverse.
+        resolution: "gini" searches the multiples of `1 / resolution`.
+
+    Returns:
+        The location and its welfare. A point outside [0, 1], or no point at all, gives `FAILED`.
     """
     _check(points, rule, resolution)
     location = _locate(points, rule, resolution)
@@ -49,7 +52,16 @@ def facility_location(points: Numbers, rule: str = "nash", *, resolution: int = 
 
 @solver("points", static=("rule", "resolution"))
 def facility_misreport(points: Numbers, rule: str = "nash", *, resolution: int = 200) -> Misreport:
-    """Returns what each agent gains by the best false point among multiples of `1 / resolution`."""
+    """Tests whether a rule of `facility_location` is strategyproof at given points.
+
+    Args:
+        points: Each agent's true ideal point.
+        rule: As in `facility_location`.
+        resolution: The false points to try are the multiples of `1 / resolution`.
+
+    Returns:
+        Each agent's best report, and its gain.
+    """
     _check(points, rule, resolution, audited=True)
 
     def audit(agent: Array) -> Misreport:

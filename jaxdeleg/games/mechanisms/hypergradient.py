@@ -6,6 +6,7 @@ from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdeleg.checks import (
+    check_array,
     check_chances,
     check_count,
     check_number,
@@ -18,13 +19,15 @@ from jaxdeleg.numerics.mdp import value_iteration
 
 
 class IncentiveProblem(struct.PyTreeNode):
-    """A follower's decision process in each context. The incentive moves rewards alone.
+    """A bilevel problem, in which a leader's incentive changes the rewards of a follower's MDP.
 
     The follower gets `follower_rewards + features @ incentive` and plays the policy of soft value
     iteration. The leader gets `leader_rewards` less `leader_share` of that payment.
 
+    See Thoma, Pásztor, Krause, Ramponi and Hu, "Contextual Bilevel Reinforcement Learning".
+
     Attributes:
-        transitions: What a row lacks of 1 is the chance that the episode ends.
+        transitions: If a row sums to less than 1, the rest is the chance that the episode ends.
         start: The joint chances of the context and the first state.
         leader_share: 1 if the leader pays the incentive, and 0 if it comes free.
         steps: The steps of value iteration, and the length of a sampled trajectory.
@@ -42,15 +45,14 @@ class IncentiveProblem(struct.PyTreeNode):
 
     def check(self) -> None:
         """Raises `InputError` if a shape or a value is wrong. Call it outside `jit`."""
-        check_shape("features", self.features, contexts=None, states=None, actions=None, size=None)
-        contexts, states, actions, _ = self.features.shape
+        unknown = dict.fromkeys(["contexts", "states", "actions", "size"])
+        contexts, states, actions, _ = check_shape("features", self.features, **unknown)
         axes = {"contexts": contexts, "states": states, "actions": actions}
         check_shape("transitions", self.transitions, **axes, next_states=states)
         check_shape("start", self.start, contexts=contexts, states=states)
-        for name in ("follower_rewards", "leader_rewards"):
-            check_shape(name, getattr(self, name), **axes)
-        for name in ("follower_rewards", "leader_rewards", "features"):
-            check_range(name, getattr(self, name))
+        check_array("follower_rewards", self.follower_rewards, **axes)
+        check_array("leader_rewards", self.leader_rewards, **axes)
+        check_range("features", self.features)
         check_number("leader_share", self.leader_share)
         check_transitions(self.transitions)
         check_chances("start", self.start, (0, 1))
@@ -71,11 +73,12 @@ class IncentiveProblem(struct.PyTreeNode):
         """Returns the leader's expected discounted reward. Its `jax.grad` is the hypergradient."""
 
         def worth(transitions: Array, rewards: Array, policy: Array) -> Array:
-            return value_iteration(
-                transitions, rewards, self.discount, self.steps, policy=policy
-            ).state
+            terms = transitions, rewards, self.discount, self.steps
+            return value_iteration(*terms, policy=policy).state
 
-        by_state = jax.vmap(worth)(self.transitions, self._kept(incentive), self.policy(incentive))
+        by_state = jax.vmap(worth)(
+            self.transitions, self._leader_rewards(incentive), self.policy(incentive)
+        )
         return (self.start * by_state).sum()
 
     def sampled_gradient(
@@ -91,33 +94,38 @@ class IncentiveProblem(struct.PyTreeNode):
         # A place is a context and a state; a move is a place and an action. Each table ends in a
         # row of zeros, for an episode that is over.
         moves = contexts * states * actions
-        gains = jnp.concatenate([self._kept(incentive)[..., None], self.features], -1)
+        gains = jnp.concatenate([self._leader_rewards(incentive)[..., None], self.features], -1)
         gains = jnp.pad(gains.reshape(moves, -1), ((0, 1), (0, 0)))
-        acting = self.policy(incentive).reshape(-1, actions).cumsum(1)[:, :-1]
-        moving = jnp.cumsum(self.transitions.reshape(moves, states), 1)
+        policy_cdf = self.policy(incentive).reshape(-1, actions).cumsum(1)[:, :-1]
+        transition_cdf = jnp.cumsum(self.transitions.reshape(moves, states), 1)
 
-        def act(place: Array, luck: Array) -> Array:
-            return place * actions + drawn(acting[place], luck)
+        def act(place: Array, uniform: Array) -> Array:
+            return place * actions + drawn(policy_cdf[place], uniform)
 
-        def walk(first: Array, luck: Array) -> Int[Array, "step *walk"]:
-            def step(move: Array, luck: Array) -> tuple[Array, Array]:
-                state = drawn(moving[jnp.minimum(move, moves - 1)], luck[0])
+        def walk(first: Array, uniform: Array) -> Int[Array, "step *walk"]:
+            def step(move: Array, uniform: Array) -> tuple[Array, Array]:
+                state = drawn(transition_cdf[jnp.minimum(move, moves - 1)], uniform[0])
                 place = move // (states * actions) * states + state
                 going = (move < moves) & (state < states)
-                move = jnp.where(going, act(jnp.where(going, place, 0), luck[1]), moves)
+                move = jnp.where(going, act(jnp.where(going, place, 0), uniform[1]), moves)
                 return move, move
 
-            return jnp.concatenate([first[None], jax.lax.scan(step, first, luck)[1]])
+            return jnp.concatenate([first[None], jax.lax.scan(step, first, uniform)[1]])
 
-        luck = jax.random.uniform(key, (5 + 10 * (self.steps - 1), samples))
-        (where, what, when), again = luck[:3], luck[3:5]
-        later = luck[5:].reshape(self.steps - 1, 2, 5, samples)
+        uniform = jax.random.uniform(key, (5 + 10 * (self.steps - 1), samples))
+        (place_uniform, action_uniform, time_uniform), baseline_uniform = uniform[:3], uniform[3:5]
+        later = uniform[5:].reshape(self.steps - 1, 2, 5, samples)
         weights = self.discount ** jnp.arange(self.steps)
-        path = walk(act(drawn(self.start.ravel().cumsum()[:-1], where), what), later[:, :, 0])
-        time = drawn(weights.cumsum()[:-1] / weights.sum(), when)
+        path = walk(
+            act(drawn(self.start.ravel().cumsum()[:-1], place_uniform), action_uniform),
+            later[:, :, 0],
+        )
+        time = drawn(weights.cumsum()[:-1] / weights.sum(), time_uniform)
         move = jnp.take_along_axis(path, time[None], 0)[0]
         going = move < moves
-        others = jnp.where(going, act(jnp.where(going, move // actions, 0), again), moves)
+        others = jnp.where(
+            going, act(jnp.where(going, move // actions, 0), baseline_uniform), moves
+        )
         paths = walk(jnp.vstack([move, move, others]), later[:, :, 1:])
         returns = (weights[:, None, None, None] * gains[paths]).sum(0)
         advantage, slope = (returns[0] - returns[2])[:, :1], (returns[1] - returns[3])[:, 1:]
@@ -127,5 +135,5 @@ class IncentiveProblem(struct.PyTreeNode):
     def _pay(self, incentive: Array) -> Array:
         return (self.features * jnp.asarray(incentive)).sum(-1)
 
-    def _kept(self, incentive: Array) -> Array:
+    def _leader_rewards(self, incentive: Array) -> Array:
         return self.leader_rewards - self.leader_share * self._pay(incentive)

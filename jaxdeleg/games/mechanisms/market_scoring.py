@@ -1,4 +1,4 @@
-"""Paying for forecasts about options, when only the chosen option's result is ever seen."""
+"""Decision markets: paying for forecasts when only the chosen option's outcome is observed."""
 
 import functools
 
@@ -19,9 +19,16 @@ MAX_REPORTS = 1_000_000
 
 @solver("report")
 def decision_chances(report: Numbers, exploration: Numbers) -> Float[Array, " option"]:
-    """Takes the option with the best forecast or, with chance `exploration`, any option.
+    """Returns a decision market's epsilon-greedy decision rule.
 
-    At 0 the rule is a bare argmax, and the market is no longer truthful.
+    Without exploration the rule is a bare argmax, and the market is no longer truthful.
+
+    Args:
+        report: [options], the final forecast of each option's success.
+        exploration: The chance that a uniformly random option is chosen.
+
+    Returns:
+        The probability of choosing each option.
     """
     check_shape("report", report, options=None)
     best = jnp.arange(len(report)) == report.argmax()
@@ -37,16 +44,21 @@ def market_payments(
     outcome: Numbers,
     rule: str = "log",
 ) -> Float[Array, " agent"]:
-    """Pays each agent its gain in score on the one before, over the chosen option's chance.
+    """Pays each agent by a market scoring rule, weighted by the inverse chance of the decision.
 
-    Payments can be negative. They add up to the last report's gain on the prior.
+    An agent gets its gain in score over the report before it, divided by the chosen option's
+    chance. Payments can be negative. They add up to the last report's gain on the prior.
 
     Args:
         prior: [options]: each one's chance of success before any report.
         reports: [agents, options], in the order made.
         chances: [options], from which `option` was drawn.
+        option: The index of the chosen option.
         outcome: 1 for success and 0 for failure. A value between gives the expected payments.
         rule: As in `proper_scores`.
+
+    Returns:
+        Each agent's payment.
     """
     check_shape("prior", prior, options=None)
     check_shape("reports", reports, agents=None, options=len(prior))
@@ -60,7 +72,18 @@ def market_payments(
 def expected_market_pay(
     prior: Numbers, report: Numbers, truth: Numbers, exploration: Numbers, rule: str = "log"
 ) -> Float[Array, ""]:
-    """Returns what the last agent expects for a report, if it knows the true chances of success."""
+    """Evaluates a report by the last agent in a decision market.
+
+    Args:
+        prior: [options], each option's chance of success before any report.
+        report: [options], the agent's forecast.
+        truth: [options], the true chances of success, which the agent knows.
+        exploration: The chance that a uniformly random option is chosen.
+        rule: The scoring rule, as in `proper_scores`.
+
+    Returns:
+        Its expected payment.
+    """
     check_shape("truth", truth, options=report.size)
     chances = decision_chances(report, exploration)
     pay = jax.vmap(functools.partial(market_payments, prior, report[None], chances, rule=rule))
@@ -71,17 +94,26 @@ def expected_market_pay(
 def market_manipulation(
     prior: Numbers, truth: Numbers, exploration: Numbers, rule: str = "log", resolution: int = 10
 ) -> Misreport:
-    """Returns the last agent's best lie among forecasts in steps of `1 / resolution`."""
+    """Searches for the last agent's most profitable lie in a decision market.
+
+    Args:
+        prior: [options], each option's chance of success before any report.
+        truth: [options], the true chances of success, which the agent knows.
+        exploration: The chance that a uniformly random option is chosen.
+        rule: The scoring rule, as in `proper_scores`.
+        resolution: The forecasts to try are the multiples of `1 / resolution`.
+
+    Returns:
+        The best report, and its gain over the truth.
+    """
     check_shape("truth", truth, options=None)
     check_count("resolution", resolution, 2)
     count = (resolution - 1) ** len(truth)
     check_size("This search", count, "reports", MAX_REPORTS, "Lower the resolution.")
     steps = np.indices((resolution - 1,) * len(truth)).reshape(len(truth), -1).T + 1
-    return best_misreport(
-        lambda report: expected_market_pay(prior, report, truth, exploration, rule),
-        truth,
-        (steps / resolution).astype(truth.dtype),
-    )
+    pay = functools.partial(expected_market_pay, truth=truth, exploration=exploration, rule=rule)
+    reports = (steps / resolution).astype(truth.dtype)
+    return best_misreport(lambda report: pay(prior, report), truth, reports)
 
 
 def success_score(forecast: Array, outcome: Array, rule: str) -> Array:

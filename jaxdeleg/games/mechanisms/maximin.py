@@ -32,9 +32,15 @@ class Allocation(struct.PyTreeNode):
 
 @solver("values", static=("bundles", "kind"))
 def maximin_share(values: Numbers, bundles: int, kind: str = "chores") -> Float[Array, ""]:
-    """Returns the worst bundle of the best split: the largest of "chores", smallest of "goods".
+    """Returns an agent's exact maximin share. No gradient passes through it.
 
-    No gradient passes through it.
+    Args:
+        values: [items], the agent's value or cost of each item.
+        bundles: The number of bundles to split the items into.
+        kind: "chores" or "goods".
+
+    Returns:
+        The worst bundle of the best split: the largest of chores, or the smallest of goods.
     """
     check_choice("kind", kind, "chores", "goods")
     check_shape("values", values, items=None)
@@ -48,7 +54,7 @@ def maximin_share(values: Numbers, bundles: int, kind: str = "chores") -> Float[
     def search(costs: Float[Array, "case item"]) -> Float[Array, " case"]:
         # Behind the barrier, XLA does not spend its compile time on unpacking a constant.
         members = stored(splits)[..., None] >> np.arange(items) & 1
-        loads = [matmul(each.astype(costs.dtype), costs.T) for each in members]
+        loads = [matmul(bundle.astype(costs.dtype), costs.T) for bundle in members]
         return functools.reduce(jnp.maximum, loads).min(0)
 
     return sign * in_chunks(search, splits.shape[1])(sign * values)
@@ -61,9 +67,16 @@ def allocate_online(values: Numbers, kind: str = "chores", *, exact: bool = True
     No load of "chores" exceeds `2 - 1/agents` times the share. Of "goods", each of two agents gets
     at least half its share. Negative values give `FAILED`.
 
+    The rules are those of Zhou, Bai and Wu (2023).
+
     Args:
         values: `[agent, item]`, in the order of arrival.
-        exact: Otherwise a bound stands in for each share, which can only make a ratio look worse.
+        kind: "chores" or "goods".
+        exact: Whether to compute each share. Otherwise a bound stands in for it, which can only
+            make a ratio look worse.
+
+    Returns:
+        Each item's owner, and each agent's load beside its maximin share.
     """
     check_choice("kind", kind, "chores", "goods")
     check_shape("values", values, agents=None, items=None)

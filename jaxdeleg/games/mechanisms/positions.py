@@ -51,6 +51,9 @@ def position_auction(
             the first selection ("cascade").
         virtual_value: Maximise revenue instead of welfare. It maps the bids `v` to
             `v - (1 - F(v)) / f(v)`, and must rise: `lambda v: 2 * v - 1` for uniform values.
+
+    Returns:
+        The assignment of bidders to slots, and their chances of selection and expected payments.
     """
     check_choice("model", model, "logit", "cascade")
     _check(bids, rates)
@@ -58,26 +61,23 @@ def position_auction(
     shown = assignments.T[:, None] == np.c_[: len(bids)]  # [slot, bidder, assignment]
     by_slot = _selected(list(map(matmul, rates.T, shown)), model)
     worth = bids if virtual_value is None else virtual_value(bids)
-    total = jnp.asarray(sum(by_slot[slot] * matmul(worth, each) for slot, each in enumerate(shown)))
+    total = jnp.asarray(
+        sum(by_slot[slot] * matmul(worth, bidders) for slot, bidders in enumerate(shown))
+    )
     best = first_best(total, tie_tolerance(total) * total.max())
     assignment = jnp.asarray(assignments)[best]
     placed = assignment[:, None] == jnp.arange(len(bids))
     won = (jnp.stack(_selected(list((placed * rates.T).sum(1)), model))[:, None] * placed).sum(0)
     if virtual_value is None:
-        without = jnp.stack([jnp.where(each, 0, total).max() for each in shown.any(0)])
+        without = jnp.stack([jnp.where(slots, 0, total).max() for slots in shown.any(0)])
         payments = without - (total[best] - won * bids)
     else:
         chances = (jnp.stack(by_slot)[:, None] * shown).sum(0).T
         others = total[:, None] - chances * worth
         payments = _threshold_payments(bids, chances, others, best, virtual_value)
     valid = all_finite(bids) & (bids >= 0).all() & ((rates >= 0) & (rates < 1)).all()
-    return Placement(
-        assignment,
-        won,
-        jnp.clip(payments, 0, won * bids),
-        (won * bids).sum(),
-        status_of(valid),
-    )
+    payments = jnp.clip(payments, 0, won * bids)
+    return Placement(assignment, won, payments, (won * bids).sum(), status_of(valid))
 
 
 @solver("values", "rates", "bids", static=("model", "virtual_value"))
@@ -89,7 +89,18 @@ def bid_misreport(
     *,
     virtual_value: VirtualValue | None = None,
 ) -> Misreport:
-    """Returns what each bidder in a `position_auction` gains by the best of the given bids."""
+    """Tests whether a `position_auction` is truthful at given values.
+
+    Args:
+        values: Each bidder's true value.
+        rates: `[bidder, slot]`, as in `position_auction`.
+        bids: The false bids to try.
+        model: "logit" or "cascade".
+        virtual_value: As in `position_auction`.
+
+    Returns:
+        Each bidder's best bid, and its gain.
+    """
     check_shape("bids", bids, bids=None)
     _check(values, rates, len(bids))
 
@@ -106,8 +117,7 @@ def bid_misreport(
 
 
 def _check(bids: Array, rates: Array, auctions: int = 1) -> None:
-    check_shape("rates", rates, bidders=None, slots=None)
-    bidders, slots = rates.shape
+    bidders, slots = check_shape("rates", rates, bidders=None, slots=None)
     check_shape("bids", bids, bidders=bidders)
     count = sum(math.comb(slots, k) * math.perm(bidders, k) for k in range(min(rates.shape) + 1))
     entries = auctions * count * bidders * slots
@@ -130,7 +140,7 @@ def _selected(alone: list[Array], model: str) -> list[Array]:
     if model == "logit":
         odds = [rate / (1 - rate) for rate in alone]
         whole = 1 + sum(odds)
-        return [each / whole for each in odds]
+        return [odd / whole for odd in odds]
     passed = itertools.accumulate((1 - rate for rate in alone), jnp.multiply)
     return [alone[0], *map(jnp.multiply, alone[1:], passed)]
 

@@ -1,4 +1,4 @@
-"""Paying for reports, so that an agent both looks carefully and tells the truth."""
+"""Proper scoring rules, and paying an agent both to make an effort and to report the truth."""
 
 import itertools
 
@@ -17,11 +17,14 @@ MAX_REPORT_MAPS = 5**5
 
 @solver("forecast", static=("rule",))
 def proper_scores(forecast: Numbers, rule: str = "log") -> Float[Array, "*forecast outcome"]:
-    """Returns a forecast's score for each outcome. One's true belief has the best expected score.
+    """Evaluates a proper scoring rule, under which the true belief has the best expected score.
 
     Args:
         forecast: [..., outcomes], adding up to 1. The log score of a chance of 0 is -inf.
-        rule: "log" (natural), "brier" (less the squared distance) or "spherical".
+        rule: "log" (the natural logarithm), "brier" (the negated squared distance) or "spherical".
+
+    Returns:
+        The forecast's score if each outcome occurs.
     """
     check_choice("rule", rule, *RULES)
     if rule == "log":
@@ -43,16 +46,20 @@ def optimal_scoring_rule(
 
     It is a contract whose `action` is the effort. The agent may change its effort and lie at once.
 
+    The model follows "Learning to Incentivize Information Acquisition: Proper Scoring Rules Meet
+    Principal-Agent Model".
+
     Args:
         signal_probs: [efforts, signals, labels]: each effort's joint chances, adding up to 1.
         effort_costs: [efforts], borne by the agent.
         utility: [decisions, labels], to the principal, who decides after the report.
         cap: The largest payment.
         margin: By how much the effort must beat every cheaper one. See `effort_margins`.
+
+    Returns:
+        The payments, the effort that they induce, and the principal's expected profit as `value`.
     """
-    check_shape("signal_probs", signal_probs, efforts=None, signals=None, labels=None)
-    check_shape("effort_costs", effort_costs, efforts=len(signal_probs))
-    check_shape("utility", utility, decisions=None, labels=signal_probs.shape[2])
+    check_signals(signal_probs, effort_costs, utility)
     margins = effort_margins(effort_costs, margin)
 
     def induce(effort: Array) -> Incentive:
@@ -60,6 +67,13 @@ def optimal_scoring_rule(
 
     by_effort = jax.lax.map(induce, jnp.arange(len(effort_costs)))
     return best_incentive(by_effort, information_value(signal_probs, utility))
+
+
+def check_signals(signal_probs: Array, effort_costs: Array, utility: Array) -> None:
+    """Raises `InputError` unless the arrays agree on the numbers of efforts and labels."""
+    check_shape("signal_probs", signal_probs, efforts=None, signals=None, labels=None)
+    check_shape("effort_costs", effort_costs, efforts=len(signal_probs))
+    check_shape("utility", utility, decisions=None, labels=signal_probs.shape[2])
 
 
 def cheapest_rule(
@@ -77,7 +91,7 @@ def cheapest_rule(
     efforts, signals, labels = signal_probs.shape
     maps = report_maps(signals).astype(signal_probs.dtype)
     probs = matmul(maps, signal_probs[:, None]).reshape(efforts * len(maps), signals * labels)
-    costs, margins = (jnp.repeat(each, len(maps)) for each in (effort_costs, margins))
+    costs, margins = (jnp.repeat(array, len(maps)) for array in (effort_costs, margins))
     best = cheapest_incentive(probs, costs, effort * len(maps), margin=margins, cap=cap)
     return best.replace(payments=best.payments.reshape(signals, labels))
 
@@ -85,9 +99,15 @@ def cheapest_rule(
 def information_value(
     signal_probs: Float[Array, "*effort signal label"], utility: Float[Array, "decision label"]
 ) -> Float[Array, "*effort"]:
-    """Returns the expected utility of taking the best decision on each signal.
+    """Returns the expected utility of taking the best decision after each signal.
 
-    With a rule's payments as the utility, it is what an agent earns by its best reports.
+    Args:
+        signal_probs: The joint chances of the signal and the label.
+        utility: The utility of each decision for each label. With a rule's payments here, the
+            result is what an agent earns by its best reports.
+
+    Returns:
+        The expected utility for each effort.
     """
     return (signal_probs[..., None, :] * utility).sum(-1).max(-1).sum(-1)
 

@@ -56,19 +56,23 @@ class Cooperation(struct.PyTreeNode):
 
 @solver("values", "status_quo")
 def vote_on_proposals(values: Numbers, status_quo: Numbers) -> Vote:
-    """Each player proposes its favourite, and approves of those at least as good as their mean.
+    """Holds an approval vote among the players' favourite proposals.
 
-    The most approvals win. Ties go to the lowest proposal, and between proposers to the first.
+    Each player proposes its favourite, and approves of those that are at least as good for it as
+    their mean. The most approvals win. Ties go to the lowest proposal, and between proposers to the
+    first.
 
     Args:
         values: [proposals, players], what each proposal is worth to each player.
         status_quo: [players], what they get without any.
+
+    Returns:
+        The proposals, the approvals, the winner, and whether everyone would sign it.
     """
     check_shape("values", values, proposals=None, players=None)
     check_shape("status_quo", status_quo, players=values.shape[1])
-    slack = gap_tolerance(values) * jnp.ptp(values, axis=0) + tie_tolerance(values) * abs(
-        status_quo
-    )
+    slack = gap_tolerance(values) * jnp.ptp(values, axis=0)
+    slack += tie_tolerance(values) * abs(status_quo)
     proposed = first_best(values, slack, axis=0)
     approves = values[proposed] >= values[proposed].mean(0) - slack
     winner = proposed[approves.sum(1).argmax()]
@@ -92,23 +96,34 @@ def cooperation(
     Players value a proposal by what they earn in the population that evolves under it. A contract
     that someone will not sign is void.
 
+    See "CoopEval: Benchmarking Cooperation-Sustaining Mechanisms and LLM Agents in Social
+    Dilemmas".
+
     Args:
         payoffs: The stage game. A player's first action cooperates, and its last defects.
         mechanism: "none", "repetition", "mediation" or "contract".
         proposals: Rows of plans for `with_mediator`, by default all; or of transfers for
             `with_contract`, by default five levels of each, up to the widest spread of payoffs.
-        scripts: With `discount` and `rounds`, for `with_repetition`.
-        rate: With `steps`, for `evolve`.
+        scripts: The strategies for `with_repetition`.
+        discount: The discount for `with_repetition`.
+        rounds: The number of rounds for `with_repetition`.
+        rate: The step size for `evolve`.
+        steps: The number of steps of the population dynamics.
+
+    Returns:
+        The changed game, its pure equilibria, the evolved population and its rate of cooperation.
     """
     check_choice("mechanism", mechanism, "none", "repetition", "mediation", "contract")
-    settle = partial(evolve, rate=rate, steps=steps)
+    run_dynamics = partial(evolve, rate=rate, steps=steps)
     cooperates = (jnp.indices(action_counts(payoffs)) == 0).astype(payoffs.dtype)
     vote = terms = None
     if mechanism in ("mediation", "contract"):
         change: Callable[..., Payoffs] = with_contract if mechanism == "contract" else with_mediator
         proposals = _proposals(payoffs, mechanism, proposals)
-        values = jax.vmap(lambda each: settle(change(payoffs, each)).payoffs)(proposals)
-        vote = vote_on_proposals(values, settle(payoffs).payoffs)
+        values = jax.vmap(lambda proposal: run_dynamics(change(payoffs, proposal)).payoffs)(
+            proposals
+        )
+        vote = vote_on_proposals(values, run_dynamics(payoffs).payoffs)
         terms = proposals[vote.winner]
         if mechanism == "contract":
             terms = jnp.where(vote.signed, terms, 0)
@@ -120,7 +135,7 @@ def cooperation(
     elif mechanism == "repetition":
         repeat = partial(with_repetition, scripts=scripts, discount=discount, rounds=rounds)
         payoffs, cooperates = jax.vmap(repeat)(jnp.stack([payoffs, cooperates]))
-    population = settle(payoffs)
+    population = run_dynamics(payoffs)
     stable = pure_nash(payoffs, epsilon=tie_tolerance(payoffs) * abs(payoffs).max())
     share = expected_payoffs(cooperates, population.shares).mean()
     return Cooperation(payoffs, stable.is_equilibrium, population, share, vote, terms)

@@ -22,10 +22,16 @@ MAX_TRANSITIONS = 2**22
 
 
 def dilemma(name: str) -> Float[np.ndarray, "players *actions"]:
-    """Returns the payoffs of "prisoners", "trust", "public-goods" or "traveller".
+    """Returns one of four standard social dilemmas.
 
     Trust is played simultaneously. In public goods, three players each keep 1 or put it in a pot
     that grows by half. The traveller's actions claim 5, 4, 3 and 2.
+
+    Args:
+        name: "prisoners", "trust", "public-goods" or "traveller".
+
+    Returns:
+        The payoffs, [players, actions of player 0, actions of player 1, ...].
     """
     check_choice("name", name, "prisoners", "trust", "public-goods", "traveller")
     if name == "prisoners":
@@ -40,13 +46,17 @@ def dilemma(name: str) -> Float[np.ndarray, "players *actions"]:
 
 @solver("payoffs")
 def grim_threshold(payoffs: Numbers) -> Float[Array, " players"]:
-    """Returns the least discount at which each player keeps to grim trigger in an unending game.
+    """Returns the least discount at which grim trigger sustains cooperation in an infinite game.
 
-    At 1 or more, no discount does. All are NaN if everyone defecting is no equilibrium of the
-    stage game, as the threat is then empty.
+    Args:
+        payoffs: The stage game, [players, actions of player 0, actions of player 1, ...].
+
+    Returns:
+        A threshold for each player. If it is 1 or more, no discount suffices. All are NaN if mutual
+        defection is not an equilibrium of the stage game, because the threat is then not credible.
     """
     players = len(action_counts(payoffs))
-    values, gains = (each.reshape(players, -1) for each in (payoffs, regrets(payoffs)))
+    values, gains = (tensor.reshape(players, -1) for tensor in (payoffs, regrets(payoffs)))
     temptation = gains[:, 0]
     at_stake = values[:, 0] + temptation - values[:, -1]
     least = jnp.where(at_stake > 0, temptation / positive_or_one(at_stake), jnp.inf)
@@ -64,8 +74,14 @@ def with_repetition(
     """Returns `repeated_game` among scripted strategies, none of which knows the last round.
 
     Args:
-        scripts: Of "cooperate" and "defect", which always do; "grim", which cooperates until
-            anyone has not; and "tit-for-tat", which cooperates if all others just did.
+        payoffs: The stage game, [players, actions of player 0, actions of player 1, ...].
+        scripts: Any of "cooperate" and "defect", which always do so; "grim", which cooperates until
+            anyone has defected; and "tit-for-tat", which cooperates if all others just did.
+        discount: From 0 to 1. Round t has the weight `discount**t`.
+        rounds: How many are played, or None for no end.
+
+    Returns:
+        The payoffs of the game in which each player picks a script.
     """
     counts = action_counts(payoffs)
     size = len(scripts) ** len(counts) * payoffs[0].size ** 2
@@ -89,11 +105,15 @@ def _script(name: str, player: int, counts: Sequence[int]) -> MemoryStrategy:
 
 @solver("payoffs", "plan")
 def with_mediator(payoffs: Numbers, plan: Numbers) -> Payoffs:
-    """Returns the game with one more action, the last, which lets a mediator play instead.
+    """Adds a last action to a game, which delegates the player's move to a mediator.
 
     Args:
-        plan: [players], the action played for those who delegate when 1, 2, ... of them do.
-            Payoffs are NaN where that is no action.
+        payoffs: The stage game, [players, actions of player 0, actions of player 1, ...].
+        plan: [players], the action played for those who delegate when 1, 2, ... of them do. Payoffs
+            are NaN where that is no action.
+
+    Returns:
+        The payoffs of the larger game.
     """
     players, actions = common_actions(payoffs)
     check_shape("plan", plan, players=players)
@@ -108,7 +128,15 @@ def with_mediator(payoffs: Numbers, plan: Numbers) -> Payoffs:
 
 @solver("payoffs", "transfers")
 def with_contract(payoffs: Numbers, transfers: Numbers) -> Payoffs:
-    """Returns the game in which the others, in equal parts, pay a player `transfers[action]`."""
+    """Adds side payments to a game.
+
+    Args:
+        payoffs: The stage game, [players, actions of player 0, actions of player 1, ...].
+        transfers: [actions], what the other players, in equal parts, pay a player for each action.
+
+    Returns:
+        The payoffs after the transfers.
+    """
     _, actions = common_actions(payoffs)
     check_shape("transfers", transfers, actions=actions)
     received = transfers[jnp.indices(payoffs.shape[1:])]
@@ -119,11 +147,17 @@ def with_contract(payoffs: Numbers, transfers: Numbers) -> Payoffs:
 def with_punishment(
     payoffs: Numbers, *, fine: float, chance: float = 1.0, cost: float = 0.0, reward: float = 0.0
 ) -> Payoffs:
-    """Returns the expected payoffs when a player who does not cooperate is fined with a chance.
+    """Adds a fine for every player who does not cooperate.
 
     Args:
+        payoffs: The stage game, [players, actions of player 0, actions of player 1, ...].
+        fine: What a punished player loses.
+        chance: The probability of being punished.
         cost: What a punishment costs the other players together. 0 if outsiders punish.
         reward: What they get back for it.
+
+    Returns:
+        The expected payoffs after fines.
     """
     punished = chance * (jnp.indices(action_counts(payoffs)) > 0).astype(payoffs.dtype)
     return payoffs - fine * punished + (reward - cost) * _others_mean(punished)

@@ -1,4 +1,4 @@
-"""What a population comes to play when the strategies that pay better spread."""
+"""Evolutionary dynamics, in which the strategies that pay better spread through a population."""
 
 import jax
 import jax.numpy as jnp
@@ -38,13 +38,22 @@ class Schelling(struct.PyTreeNode):
 
 
 def reweighted(log_shares: Array, fitness: Array, rate: Numbers) -> Array:
-    """The population step on logarithms, in which a share never rounds to 0 for good."""
+    """Returns `population_step` in log space, where a share never underflows to 0."""
     return jax.nn.log_softmax(log_shares + rate * fitness)
 
 
 @solver("shares", "fitness")
 def population_step(shares: Numbers, fitness: Numbers, *, rate: float = 0.1) -> Float[Array, " k"]:
-    """Returns shares in proportion to `shares * exp(rate * fitness)`."""
+    """Takes one step of the discrete replicator dynamics, or multiplicative weights.
+
+    Args:
+        shares: [strategies], the population's current shares.
+        fitness: [strategies], what each strategy earns.
+        rate: The step size, per unit of fitness.
+
+    Returns:
+        New shares, in proportion to `shares * exp(rate * fitness)`.
+    """
     check_shape("shares", shares, strategies=None)
     check_shape("fitness", fitness, strategies=len(shares))
     return jnp.exp(reweighted(jnp.log(shares), fitness, rate))
@@ -58,8 +67,12 @@ def evolve(
 
     Args:
         payoffs: [players, actions of player 0, actions of player 1, ...].
-        rate: For each unit of payoff, so small payoffs need a larger rate or more steps.
+        rate: The step size per unit of payoff, so small payoffs need a larger rate or more steps.
+        steps: The number of steps of the population dynamics.
         shared: Whether one population fills all seats in turn. By default each has its own.
+
+    Returns:
+        The final shares, their fitness and payoffs, and their exploitability as `gap`.
     """
     counts = action_counts(payoffs)
     check_count("steps", steps, 0)
@@ -93,6 +106,9 @@ def schelling(cooperator: Numbers, defector: Numbers) -> Schelling:
     Args:
         cooperator: [players], the payoff of cooperating when 0, 1, ... others cooperate.
         defector: [players], that of defecting.
+
+    Returns:
+        The diagram, which numbers of cooperators are equilibria, and whether it is a dilemma.
     """
     check_shape("cooperator", cooperator, players=None)
     check_shape("defector", defector, players=len(cooperator))
@@ -100,6 +116,5 @@ def schelling(cooperator: Numbers, defector: Numbers) -> Schelling:
     none_joins = jnp.append(defector >= cooperator, True)
     fear, greed = defector[0] > cooperator[0], defector[-1] > cooperator[-1]
     worthwhile = cooperator[-1] > jnp.maximum(defector[0], cooperator[0])
-    return Schelling(
-        cooperator, defector, none_leaves & none_joins, fear, greed, worthwhile & (fear | greed)
-    )
+    is_dilemma = worthwhile & (fear | greed)
+    return Schelling(cooperator, defector, none_leaves & none_joins, fear, greed, is_dilemma)
