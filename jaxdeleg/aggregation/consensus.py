@@ -34,26 +34,41 @@ def aggregate(
     smoothing: float | None = None,
     **reading: Any,
 ) -> pd.DataFrame:
-    """Returns `item`, `answer` and `probability`, whatever the order of rows or agents' names.
+    """Combines the agents' votes into one answer for each item, by default without labels.
 
-    An item without a decision has an empty answer and probability 0. `attrs["notes"]` of the
-    result holds what a user should know, a sentence each.
+    The result does not depend on the order of the rows or on the agents' names. The default method
+    is that of Dawid and Skene (1979), with priors estimated from the votes.
 
     Args:
         source: What `jaxdeleg.load` takes or returns. Files and frames are never made dense.
-        method: One of `METHODS`.
-        use_labels: Whether labelled items keep their labels, and methods learn from them.
-            Otherwise no label or score has any effect.
+        method: "dawid-skene", "one-coin", "plurality", "weighted-vote", "borda", "signed-consensus"
+            or "peerrank".
+        use_labels: Whether labelled items keep their labels, and methods learn from them. Otherwise
+            no label or score has any effect.
         per_agent: Whether an agent's samples on an item share one vote.
         ties: Take the "lowest" answer in sorted order, a "random" one, or none ("abstain").
-        seed: For random ties.
+        seed: The seed for random ties.
         iterations: The steps of EM, for "dawid-skene" and "one-coin".
         smoothing: What "dawid-skene" adds to each count of a confusion matrix. By default it
             estimates its priors from the votes.
-        reading: `agents`, `columns`, `cells`, `blank`, `filter`, `metric` and `verbatim` of `load`.
+        reading: `agents`, `columns`, `cells`, `blank`, `filter`, `metric`, `extract` and
+            `verbatim`, as for `load`.
+
+    Returns:
+        The columns `item`, `answer` and `probability`. An item without a decision has an empty
+        answer and probability 0. `attrs["notes"]` holds remarks for the user, one sentence each.
 
     Raises:
         InputError: With one line that names the cause.
+
+    Example:
+        >>> import jaxdeleg as jd
+        >>> import pandas as pd
+        >>> votes = pd.DataFrame(
+        ...     {"item": list("111222"), "agent": list("xyzxyz"), "answer": list("AABBBB")}
+        ... )
+        >>> jd.aggregate(votes, "plurality").answer.tolist()
+        ['A', 'B']
     """
     method = str(method).strip().lower().replace("_", "-")
     _check(method, ties, seed, iterations, smoothing)
@@ -75,13 +90,9 @@ def aggregate(
     winner = election.winners(count.score, possible, ties, random)
     clear = election.winners(count.score, possible, "abstain", random) >= 0
     texts = np.array([*rows.vocabulary, ""], object)
-    frame = pd.DataFrame(
-        {
-            "item": rows.items,
-            "answer": texts[np.append(election.answer, NO_ANSWER)[winner]],
-            "probability": np.append(election.clamp(count.probability), 0)[winner],
-        }
-    )
+    answer = texts[np.append(election.answer, NO_ANSWER)[winner]]
+    probability = np.append(election.clamp(count.probability), 0)[winner]
+    frame = pd.DataFrame({"item": rows.items, "answer": answer, "probability": probability})
     heard = np.bincount(election.item, possible, len(frame)) > 0
     notes = [*rows.notes, *count.notes]
     if method == "dawid-skene" and not election.classes:

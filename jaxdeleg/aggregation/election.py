@@ -37,11 +37,8 @@ class Election:
 
     def __init__(self, rows: Votes, *, use_labels: bool, per_agent: bool) -> None:
         voted, size = rows.answer != NO_ANSWER, len(rows.vocabulary)
-        item, agent, answer = (
-            rows.item[voted].astype(np.intp),
-            rows.agent[voted],
-            rows.answer[voted],
-        )
+        item = rows.item[voted].astype(np.intp)
+        agent, answer = rows.agent[voted], rows.answer[voted]
         labelled = np.flatnonzero((rows.label != NO_ANSWER) & use_labels)
         given = np.append(answer, rows.label[labelled])
         codes = np.flatnonzero(np.bincount(given))
@@ -63,7 +60,7 @@ class Election:
         self.is_label[labels] = True
         self.is_known = np.isin(self.item, labelled)
 
-        cells = candidate, _by_record(agent, candidate, agents)
+        cells = candidate, _canonical_agents(agent, candidate, agents)
         self.votes = csr_array((np.ones(len(candidate)), cells), (len(self.item), agents))
         self.votes.sum_duplicates()
         if per_agent:
@@ -101,12 +98,11 @@ class Election:
         """Makes the labels certain, in an array of any shape with an entry for each candidate."""
         if not self.is_label.any():
             return probability
-        return np.where(self.is_known, self.is_label, probability.ravel()).reshape(
-            probability.shape
-        )
+        clamped = np.where(self.is_known, self.is_label, probability.ravel())
+        return clamped.reshape(probability.shape)
 
     def ballot(self) -> Int[np.ndarray, " entry"]:
-        """Numbers the entries of `votes`, alike for those of one agent on one item."""
+        """Returns a ballot number for each entry of `votes`: one for each agent on each item."""
         candidate, agent = self.votes.tocoo().coords
         return np.unique(self.item[candidate] * self.num_agents + agent, return_inverse=True)[1]
 
@@ -137,8 +133,8 @@ class Election:
         ]
 
 
-def _by_record(agent: np.ndarray, candidate: np.ndarray, agents: int) -> np.ndarray:
-    """Renumbers agents by a hash of their votes: EM can magnify the order of a sum."""
+def _canonical_agents(agent: np.ndarray, candidate: np.ndarray, agents: int) -> np.ndarray:
+    """Renumbers agents by a hash of their votes, since EM can amplify the order of a sum."""
     marks = np.random.default_rng(0).integers(2**64, size=candidate.max() + 1, dtype=np.uint64)
     record = np.zeros(agents, np.uint64)
     np.add.at(record, agent, marks[candidate])

@@ -21,7 +21,7 @@ MAX_PAIRED_AGENTS = 2_000
 
 
 class Settings(NamedTuple):
-    """Those of EM; see `aggregate`."""
+    """The settings of EM, as `aggregate` describes them."""
 
     iterations: int
     smoothing: float | None
@@ -56,7 +56,7 @@ def dawid_skene(election: Election, settings: Settings) -> Count:
     found = reliability.dawid_skene(
         counts, classes, iterations=settings.iterations, clamp=election.clamp, fit=fit
     )
-    return _by_chance(election, found.ravel())
+    return _by_posterior(election, found.ravel())
 
 
 def one_coin(
@@ -66,7 +66,7 @@ def one_coin(
     weight = reliability.one_coin(
         election, equal, iterations=settings.iterations, clamp=election.clamp, fit=fit
     )
-    return _by_chance(election, election.posterior(election.score(weight)))
+    return _by_posterior(election, election.posterior(election.score(weight)))
 
 
 def weighted_vote(election: Election, settings: Settings) -> Count:
@@ -80,7 +80,7 @@ def weighted_vote(election: Election, settings: Settings) -> Count:
     if election.classes:
         prior = shares(election.is_label.reshape(-1, election.classes).sum(0) + 1)
         score += np.tile(np.log(prior), election.num_items)
-    return _by_chance(election, election.posterior(score))
+    return _by_posterior(election, election.posterior(score))
 
 
 def borda(election: Election, settings: Settings) -> Count:
@@ -93,7 +93,7 @@ def borda(election: Election, settings: Settings) -> Count:
 
 
 def signed_consensus(election: Election, settings: Settings) -> Count:
-    weight = peers.consensus_weights(*_meetings(election), election.options)
+    weight = peers.consensus_weights(*_agreement_counts(election), election.options)
     count = _by_share(election, election.score(weight))
     if np.allclose(weight, 1):
         note = "No two agents agree less often than by chance, so this is a plurality vote."
@@ -102,7 +102,7 @@ def signed_consensus(election: Election, settings: Settings) -> Count:
 
 
 def peerrank(election: Election, settings: Settings) -> Count:
-    return _by_share(election, election.score(peers.peerrank_weights(*_meetings(election))))
+    return _by_share(election, election.score(peers.peerrank_weights(*_agreement_counts(election))))
 
 
 METHODS: dict[str, Callable[[Election, Settings], Count]] = {
@@ -120,13 +120,13 @@ def _by_share(election: Election, score: Scores) -> Count:
     return Count(score, election.share(score), election.backed)
 
 
-def _by_chance(election: Election, probability: Scores) -> Count:
-    """Any candidate of an item with votes may win."""
+def _by_posterior(election: Election, probability: Scores) -> Count:
+    """Ranks by posterior probability. On an item with votes, even an unbacked class may win."""
     heard = np.bincount(election.item, election.backed)[election.item] > 0
     return Count(probability, probability, heard)
 
 
-def _meetings(election: Election) -> tuple[np.ndarray, np.ndarray]:
+def _agreement_counts(election: Election) -> tuple[np.ndarray, np.ndarray]:
     """Returns on how many items two agents agreed, and on how many both answered."""
     agents = election.num_agents
     instead = "Choose dawid-skene or one-coin."

@@ -13,7 +13,7 @@ from jaxdeleg.numerics.array_api import AnyArray, ratio, shares
 from jaxdeleg.numerics.reliability import Confusions, expected_counts
 
 STRENGTHS = 0.5, 1e6
-"""The least and the most that a prior is worth, in answers."""
+"""The bounds on a prior's strength, in pseudo-counts."""
 CROWD_PRIOR = 2, 1
 """Right and wrong answers added to the crowd's, so that a few votes do not look like chance."""
 DOUBT = 1.0

@@ -9,10 +9,10 @@ from jaxdeleg.cli import table_options
 from jaxdeleg.cli.terminal import say
 from jaxdeleg.cli.values import number
 from jaxdeleg.errors import InputError
-from jaxdeleg.storage.paths import as_path
+from jaxdeleg.storage.paths import as_path, write_file
 
 
-@table_options.reads_table(without=("cells", "ignore_costs", "features", "encoder"))
+@table_options.reads_table(without=("cells", "score_range", "ignore_costs", "features", "encoder"))
 def aggregate(
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="A file that does not exist yet.")],
     tables: table_options.Tables = None,
@@ -64,7 +64,7 @@ def aggregate(
         **reading | {"columns": table_options.chosen_columns(reading["columns"])},
     )
     out.parent.mkdir(parents=True, exist_ok=True)
-    without_formulas(frame).to_csv(out, mode="x", index=False, float_format="%.6g")
+    write_file(out, without_formulas(frame).to_csv(index=False, float_format="%.6g"))
     say(f"Wrote {out}: {counted(len(frame), 'item')} by {method}, with ties set to {ties}.")
     for note in frame.attrs["notes"]:
         say(f"Note: {note}")

@@ -78,15 +78,10 @@ def _show_options(result: "ContractResult") -> None:
     money = {"cost": "Cost", "profit": "Provider's profit", "pay_to_induce": "Pay to induce"}
     if not ruled:
         del money["profit"]
-    rows = [
-        [
-            row.option,
-            f"{row.right:.1%}",
-            f"{row.no_answer:.1%}",
-        ]
-        + ["-" if math.isnan(row[name]) else amount(row[name]) for name in money]
-        for _, row in shown.iterrows()
-    ]
+    rows = []
+    for _, row in shown.iterrows():
+        amounts = ["-" if math.isnan(row[name]) else amount(row[name]) for name in money]
+        rows.append([row.option, f"{row.right:.1%}", f"{row.no_answer:.1%}", *amounts])
     say()
     show_table(["Per item", "Right", "No answer", *money.values()], rows)
     if len(ranked) > len(shown):
@@ -115,7 +110,5 @@ def _show_held_out(result: "ContractResult") -> None:
         for name, title in _FIGURES.items()
     ]
     say()
-    show_table(
-        ["Held out (95% interval)", *columns],
-        [["Splits with a rule", *counts], ["Of those, routed", *routed], *rows],
-    )
+    rows = [["Splits with a rule", *counts], ["Of those, routed", *routed], *rows]
+    show_table(["Held out (95% interval)", *columns], rows)

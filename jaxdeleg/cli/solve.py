@@ -84,9 +84,8 @@ def _print_batch(reports: Iterable["Report"]) -> None:
 
 def _show_batch(reports: Iterator["Report"]) -> None:
     def line(index: int, report: "Report") -> list[object]:
-        best: list[float] = max(
-            (found["payoffs"] for found in report["equilibria"]), key=sum, default=[]
-        )
+        payoffs = [found["payoffs"] for found in report["equilibria"]]
+        best: list[float] = max(payoffs, key=sum, default=[])
         return [index, report["status"], len(report["equilibria"]), ", ".join(map(_figure, best))]
 
     lines = list(map(line, range(_GAMES_SHOWN), reports))

@@ -104,8 +104,15 @@ def diagnose(table: AnswerTable, cost_weight: float = 0.02, *, seed: int = 0) ->
       redundant here can still spare a policy dearer calls, which `policy_credit` shows.
 
     Args:
+        table: Cached answers with labels or scores.
         cost_weight: What one call to the dearest agent is worth in accuracy.
         seed: Chooses the items of a large table, and the folds.
+
+    Returns:
+        A row for each agent in `agents`, and figures for the whole pool.
+
+    Example:
+
     """
     check_number("cost_weight", cost_weight, 0)
     table, notes = _excerpt(table, seed)
@@ -158,6 +165,12 @@ def coverage_credit(score: Float[np.ndarray, "*item agent"]) -> Float[np.ndarray
     """Returns exact Shapley values when a coalition is worth its best member's score.
 
     Each step up in score is split evenly among those who reach it.
+
+    Args:
+        score: Each agent's score on each item.
+
+    Returns:
+        Each agent's share of each item's best score.
     """
     order = score.argsort(-1)
     steps = np.diff(np.take_along_axis(score, order, -1), prepend=0)

@@ -1,4 +1,9 @@
-"""Agents who respond to pay: contracts, scoring rules and markets. Tables meet games here."""
+"""Agents who respond to pay: contracts, scoring rules and markets. Tables meet games here.
+
+Whatever is imported here is public.
+"""
+
+# ruff: noqa: F401
 
 from jaxdeleg.incentives.acquisition_learner import AcquisitionLearner, TableAcquisitionLearner
 from jaxdeleg.incentives.bidding import Bidding, TableBidding
@@ -17,31 +22,4 @@ from jaxdeleg.incentives.society import Society
 from jaxdeleg.incentives.voting import RandomVotes, VoteManipulation
 from jaxdeleg.policies.economy import Economy
 
-__all__ = [
-    "AcquisitionLearner",
-    "Bidding",
-    "ContractLearner",
-    "DecisionMarket",
-    "Economy",
-    "Efforts",
-    "FairLeaders",
-    "IncentiveDesign",
-    "LeaderLearner",
-    "ProviderContract",
-    "RandomVotes",
-    "Reputation",
-    "ScoringRuleLearner",
-    "Society",
-    "TableAcquisitionLearner",
-    "TableBidding",
-    "TableContractLearner",
-    "TableDecisionMarket",
-    "TableIncentiveDesign",
-    "TableScoringRuleLearner",
-    "TierLearner",
-    "VoteManipulation",
-    "chore_costs",
-    "ideal_points",
-    "selection_rates",
-    "signal_probs",
-]
+__all__ = sorted(name for name, value in globals().items() if callable(value))

@@ -22,41 +22,44 @@ class _Settings(struct.PyTreeNode, kw_only=True):
     margin: float = 0.2
     rounds: int = struct.field(pytree_node=False, default=100_000)
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_number("cap", self.cap, 0, strict=True)
         check_number("margin", self.margin, 0)
         check_count("rounds", self.rounds)
 
     def _play(self, probs: Array, costs: Array, utility: Array, key: PRNGKeyArray) -> Record:
         profiles = len(probs)
-        each = max(round(self.rounds ** (2 / 3) / profiles), 1)
-        check_count("rounds", self.rounds, profiles * each)
+        pulls = max(round(self.rounds ** (2 / 3) / profiles), 1)
+        check_count("rounds", self.rounds, profiles * pulls)
         thresholds = probs.reshape(profiles, -1).cumsum(1)[:, :-1]
-        cells = drawn(thresholds, jax.random.uniform(key, (each, profiles)))
+        cells = drawn(thresholds, jax.random.uniform(key, (pulls, profiles)))
         estimate = jax.nn.one_hot(cells, probs[0].size).mean(0).reshape(probs.shape)
-        margin = confidence_radius(jnp.asarray(each), self.rounds, self.margin * self.cap)
+        margin = confidence_radius(jnp.asarray(pulls), self.rounds, self.margin * self.cap)
         best = optimal_acquisition(probs, costs, utility, cap=self.cap)
         learned = optimal_acquisition(estimate, costs, utility, cap=self.cap, margin=margin)
         optimum = jnp.where(best.status == Status.SOLVED, best.value, jnp.nan)
-        value, obeyed = _outcome(learned, probs, costs, utility)
+        value, obeyed = _evaluate(learned, probs, costs, utility)
         exploring = information_value(probs, utility).mean() - len(costs) * self.cap
         times = jnp.arange(1, self.rounds + 1)
-        explored = jnp.minimum(times, profiles * each)
+        explored = jnp.minimum(times, profiles * pulls)
         regret = explored * (optimum - exploring) + (times - explored) * (optimum - value)
         figures = {"value": value, "optimum": optimum, "obeyed": obeyed, "regret": regret[-1]}
         return Record(figures, {"regret": regret}, learned)
 
 
 class AcquisitionLearner(_Settings):
-    """Tries every profile of efforts, then commits to `optimal_acquisition` on its estimates.
+    """Explores every profile of efforts, then commits to `optimal_acquisition` on its estimates.
 
     Costs are known. In the first `rounds ** (2/3)` rounds, efforts and reports are taken to be
     enforced at the price of the cap for each agent. If afterwards some agent gains by deviating,
     `obeyed` is 0, and the principal is taken to pay and learn nothing.
 
+    The model follows "Online Information Acquisition: Hiring Multiple Agents".
+
     Attributes:
         cap: The largest payment to one agent.
-        margin: As a share of UCB1's confidence radius for one profile, times the cap.
+        margin: The safety margin for incentives, as a share of UCB1's confidence radius for one
+            profile, times the cap.
     """
 
     signal_probs: Float[Array, "profile signals label"]
@@ -68,7 +71,7 @@ class AcquisitionLearner(_Settings):
         check_chances("signal_probs", self.signal_probs, (1, 2))
         check_range("effort_costs", self.effort_costs)
         check_range("utility", self.utility)
-        self._check()
+        super().check()
 
     def run(self, key: PRNGKeyArray) -> Record:
         return self._play(self.signal_probs, self.effort_costs, self.utility, key)
@@ -93,28 +96,25 @@ class TableAcquisitionLearner(_Settings):
         check_positions("agents", self.agents or ())
         check_count("the number of agents", len(self.agents), 1, 3)
         check_positions("yes", self.yes)
-        self._check()
+        super().check()
 
     def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
         agents, utility = positions_in(parts.train, self.agents), jnp.eye(2)
         costs = parts.params.penalty(parts.params.expected_cost[agents, None]) * jnp.arange(2)
-        train, test = (signal_probs(each, agents, self.yes) for each in (parts.train, parts.test))
+        train, test = (signal_probs(items, agents, self.yes) for items in (parts.train, parts.test))
         record = self._play(train, costs, utility, key)
-        value, obeyed = _outcome(record.learned, test, costs, utility)
-        return record.replace(
-            figures={**record.figures, "test_value": value, "test_obeyed": obeyed}
-        )
+        value, obeyed = _evaluate(record.learned, test, costs, utility)
+        held_out = {"test_value": value, "test_obeyed": obeyed}
+        return record.replace(figures={**record.figures, **held_out})
 
 
-def _outcome(
+def _evaluate(
     mechanism: Acquisition, probs: Array, costs: Array, utility: Array
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Returns what the principal keeps under these chances, and 1 if no agent would deviate."""
     gain = deviation_gain(mechanism, probs, costs).max()
     obeyed = (mechanism.status == Status.SOLVED) & (gain <= gap_tolerance(gain) * costs.max())
-    informed, pay = (
-        matmul(mechanism.recommend, (probs * each).sum((1, 2)))
-        for each in (utility[mechanism.decisions], mechanism.payments.sum(0))
-    )
+    informed = matmul(mechanism.recommend, (probs * utility[mechanism.decisions]).sum((1, 2)))
+    pay = matmul(mechanism.recommend, (probs * mechanism.payments.sum(0)).sum((1, 2)))
     blind = information_value(probs[0].sum(0, keepdims=True), utility)
     return jnp.where(obeyed, informed, blind) - pay, obeyed.astype(gain.dtype)

@@ -1,6 +1,6 @@
 """Clients with budgets who compete for one scarce agent, each alone or through one proxy."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdeleg.checks import check_count, check_number, check_range, check_shape, check_size
-from jaxdeleg.env import Items, Need, Parts, Record
+from jaxdeleg.env import Items, Parts, Record
 from jaxdeleg.games.mechanisms import budget_misreport, paced_bidding
 from jaxdeleg.numerics.array_api import ratio
 
@@ -34,9 +34,9 @@ class _Clients(struct.PyTreeNode):
 
     def check(self) -> None:
         check_range("budgets", self.budgets, 0)
-        for name, check in ("step", check_number), ("cap", check_number), ("factors", check_range):
-            if getattr(self, name) is not None:
-                check(name, getattr(self, name), 0)
+        check_number("step", 0 if self.step is None else self.step, 0)
+        check_number("cap", 0 if self.cap is None else self.cap, 0)
+        check_range("factors", 0 if self.factors is None else self.factors, 0)
         check_shape("budgets", jnp.asarray(self.budgets), clients=None)
         check_count("the number of clients", len(self.budgets), most=MAX_CLIENTS)
         check_count("rounds", self.rounds)
@@ -46,7 +46,7 @@ class _Clients(struct.PyTreeNode):
         check_size("One seed", runs * clients * self.rounds, "bids", MAX_BIDS, advice)
 
     def _compare(self, values: Array, outside: Array, realised: Array | None = None) -> Record:
-        """Clients bid by `values`, and get what is `realised` if that differs."""
+        """Runs both kinds of bidding. Clients bid by `values`, and earn `realised` if given."""
         market = values, outside, jnp.asarray(self.budgets) * self.rounds
         played, clients = jnp.arange(1, self.rounds + 1), jnp.arange(values.shape[1])
         figures, curves, learned = {}, {}, {}
@@ -72,7 +72,12 @@ class _Clients(struct.PyTreeNode):
 
 
 class Bidding(_Clients):
-    """Values and outside bids are uniform, from 0 up to `top_values` and `top_outside`."""
+    """Compares independent with coordinated `paced_bidding`, on uniformly random values.
+
+    Attributes:
+        top_values: Each client's values are uniform from 0 up to this.
+        top_outside: The outside bid is uniform from 0 up to this.
+    """
 
     top_values: Float[Array, "#client"] | float = 1.0
     top_outside: float = 1.0
@@ -85,10 +90,9 @@ class Bidding(_Clients):
             check_shape("top_values", jnp.asarray(self.top_values), clients=len(self.budgets))
 
     def run(self, key: PRNGKeyArray) -> Record:
-        luck = jax.random.uniform(key, (self.rounds, len(self.budgets) + 1))
-        return self._compare(
-            luck[:, 1:] * jnp.asarray(self.top_values), luck[:, 0] * self.top_outside
-        )
+        uniform = jax.random.uniform(key, (self.rounds, len(self.budgets) + 1))
+        values = uniform[:, 1:] * jnp.asarray(self.top_values)
+        return self._compare(values, uniform[:, 0] * self.top_outside)
 
 
 class TableBidding(_Clients):
@@ -99,7 +103,7 @@ class TableBidding(_Clients):
     one. All money is in points of score, by the cost weight. Both agents are chosen on train items.
     """
 
-    needs: ClassVar[tuple[Need, ...]] = ("confidence",)
+    needs = ("confidence",)
 
     def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
         prices = parts.params.expected_cost

@@ -1,14 +1,16 @@
 """Learning a contract from outcomes alone, by UCB over a fixed list of contracts."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_chances, check_count, check_number, check_range, check_shape
+from jaxdeleg.checks import check_array, check_chances, check_count, check_number, check_range
 from jaxdeleg.env import Parts, Record
 from jaxdeleg.games import cheapest_incentive, contract_response
-from jaxdeleg.games.contracts import best_incentive
+from jaxdeleg.games.contracts import best_incentive, check_contract
 from jaxdeleg.incentives.efforts import OUTCOMES, Efforts
 from jaxdeleg.numerics.bandits import Arms
 from jaxdeleg.numerics.draws import drawn
@@ -22,8 +24,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
 
     def _check(self, outcomes: int) -> None:
         if self.contracts is not None:
-            check_shape("contracts", self.contracts, contracts=None, outcomes=outcomes)
-            check_range("contracts", self.contracts, 0)
+            check_array("contracts", self.contracts, 0, contracts=None, outcomes=outcomes)
         check_number("exploration", self.exploration, 0)
         check_count("rounds", self.rounds)
 
@@ -33,18 +34,18 @@ class _Settings(struct.PyTreeNode, kw_only=True):
             count = max(round(self.rounds ** (1 / 3)), 2)
             contracts = jnp.arange(count)[:, None] / count * (values - values.min())
         kept = values - contracts
-        response = jax.vmap(lambda each: contract_response(probs, costs, values, each))(contracts)
+        response = jax.vmap(partial(contract_response, probs, costs, values))(contracts)
         thresholds = probs[response.action].cumsum(1)[:, :-1]
         width = self.exploration * jnp.ptp(kept)
 
-        def post(arms: Arms, now: tuple[Array, Array]) -> tuple[Arms, Int[Array, ""]]:
-            time, luck = now
+        def post(arms: Arms, inputs: tuple[Array, Array]) -> tuple[Arms, Int[Array, ""]]:
+            time, uniform = inputs
             chosen = arms.upper(time, width).argmax()
-            reward = kept[chosen, drawn(thresholds[chosen], luck)]
+            reward = kept[chosen, drawn(thresholds[chosen], uniform)]
             return arms.record(jnp.arange(len(kept)) == chosen, reward), chosen
 
-        times, luck = jnp.arange(1, self.rounds + 1), jax.random.uniform(key, (self.rounds,))
-        arms, posted = jax.lax.scan(post, Arms.untried(len(kept)), (times, luck))
+        times, uniform = jnp.arange(1, self.rounds + 1), jax.random.uniform(key, (self.rounds,))
+        arms, posted = jax.lax.scan(post, Arms.untried(len(kept)), (times, uniform))
         rules = jax.vmap(cheapest_incentive, (None, None, 0))(probs, costs, jnp.arange(len(costs)))
         best = best_incentive(rules, matmul(probs, values)).value
         regret, favourite = (best - response.value[posted]).cumsum(), arms.counts.argmax()
@@ -58,6 +59,8 @@ class ContractLearner(_Settings):
     It learns the payments that it posted most. Regret is against `optimal_contract`, so it stays
     linear if the list holds nothing as good.
 
+    It is a simpler form of "Learning Optimal Contracts: How to Exploit Small Action Spaces".
+
     Attributes:
         contracts: The payments to choose from. By default `rounds ** (1/3)` evenly spaced shares of
             each outcome's value above the lowest, which with two outcomes come ever closer to the
@@ -70,14 +73,11 @@ class ContractLearner(_Settings):
     outcome_values: Float[Array, " outcome"]
 
     def check(self) -> None:
-        check_shape("outcome_probs", self.outcome_probs, actions=None, outcomes=None)
-        actions, outcomes = self.outcome_probs.shape
-        check_shape("action_costs", self.action_costs, actions=actions)
-        check_shape("outcome_values", self.outcome_values, outcomes=outcomes)
+        check_contract(self.outcome_probs, self.action_costs, outcome_values=self.outcome_values)
         check_chances("outcome_probs", self.outcome_probs)
         check_range("action_costs", self.action_costs)
         check_range("outcome_values", self.outcome_values)
-        self._check(outcomes)
+        self._check(len(self.outcome_values))
 
     def run(self, key: PRNGKeyArray) -> Record:
         return self._play(self.outcome_probs, self.action_costs, self.outcome_values, key)

@@ -6,14 +6,7 @@ from flax import struct
 from jax.scipy.special import logit
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdeleg.checks import (
-    check_choice,
-    check_count,
-    check_number,
-    check_range,
-    check_shape,
-    check_size,
-)
+from jaxdeleg.checks import check_array, check_choice, check_count, check_number, check_size
 from jaxdeleg.env import Items, Parts, Record
 from jaxdeleg.games.mechanisms import decision_chances
 from jaxdeleg.games.mechanisms.market_scoring import LEAST_CHANCE, success_score
@@ -33,7 +26,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
     rule: str = struct.field(pytree_node=False, default="log")
     rounds: int = struct.field(pytree_node=False, default=20_000)
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_number("exploration", self.exploration, 0)
         check_number("noise", self.noise, 0, strict=True)
         check_number("learning_rate", self.learning_rate, 0, strict=True)
@@ -44,7 +37,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
         draws = self.rounds * agents * options
         check_size("This market", draws, "reports", MAX_DRAWS, "Use fewer rounds or agents.")
 
-    def _seen(self, signals: Array) -> Float[Array, "item agent feature"]:
+    def _features(self, signals: Array) -> Float[Array, "item agent feature"]:
         """Gives each reporter its signals and a constant. A central learner gets all of them."""
         signals = signals.reshape(len(signals), 1, -1) if self.central else signals
         return jnp.pad(signals, ((0, 0), (0, 0), (0, 1)), constant_values=1)
@@ -52,38 +45,42 @@ class _Settings(struct.PyTreeNode, kw_only=True):
     def _play(
         self,
         prior: Float[Array, " option"],
-        seen: Float[Array, "round agent feature"],
+        features: Float[Array, "round agent feature"],
         outcomes: Float[Array, "round option"],
         key: PRNGKeyArray,
     ) -> tuple[Float[Array, "agent feature option"], Float[Array, "round option"], Array]:
         """Returns the learned weights, and each round's chances of the options and total pay."""
 
-        def trade(carry: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[tuple, tuple]:
-            (weights, squares), (seen, outcomes, exploration, width, noise, luck) = carry, now
-            moves = (seen[..., None] * weights).sum(1) + width * noise
+        def trade(carry: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[tuple, tuple]:
+            (weights, squares), (features, outcomes, exploration, width, noise, uniform) = (
+                carry,
+                inputs,
+            )
+            moves = (features[..., None] * weights).sum(1) + width * noise
             chances = decision_chances(prior + moves.sum(0), exploration)
-            chosen = jnp.arange(len(prior)) == drawn(chances.cumsum()[:-1], luck)
+            chosen = jnp.arange(len(prior)) == drawn(chances.cumsum()[:-1], uniform)
             start, moves, noise, outcome, chance = (
-                (each * chosen).sum(-1) for each in (prior, moves, noise, outcomes, chances)
+                (values * chosen).sum(-1) for values in (prior, moves, noise, outcomes, chances)
             )
             reports = start + moves.cumsum()
             # An agent's baseline is what it would have been paid without its own noise.
-            forecasts = jax.nn.sigmoid(
-                jnp.stack([reports, reports - width * noise, reports - moves])
-            )
+            log_odds = jnp.stack([reports, reports - width * noise, reports - moves])
+            forecasts = jax.nn.sigmoid(log_odds)
             score, baseline, before = success_score(forecasts, outcome, self.rule) / chance
-            slope = ((score - baseline) * noise / width)[:, None, None] * seen[..., None] * chosen
-            squares += slope**2
-            weights += self.learning_rate * slope * jax.lax.rsqrt(squares)
+            gradient = (
+                ((score - baseline) * noise / width)[:, None, None] * features[..., None] * chosen
+            )
+            squares += gradient**2
+            weights += self.learning_rate * gradient * jax.lax.rsqrt(squares)
             return (weights, squares), (chances, (score - before).sum())
 
         noise_key, choice_key = jax.random.split(key)
-        fading = jnp.arange(1, self.rounds + 1) ** (-1 / 3)
-        noise = jax.random.normal(noise_key, (*seen.shape[:2], len(prior)))
-        luck = jax.random.uniform(choice_key, (self.rounds,))
-        exploration = jnp.minimum(self.exploration * fading, 1)
-        blank = jnp.zeros((*seen.shape[1:], len(prior)))
-        rounds = seen, outcomes, exploration, self.noise * fading, noise, luck
+        decay = jnp.arange(1, self.rounds + 1) ** (-1 / 3)
+        noise = jax.random.normal(noise_key, (*features.shape[:2], len(prior)))
+        uniform = jax.random.uniform(choice_key, (self.rounds,))
+        exploration = jnp.minimum(self.exploration * decay, 1)
+        blank = jnp.zeros((*features.shape[1:], len(prior)))
+        rounds = features, outcomes, exploration, self.noise * decay, noise, uniform
         (weights, _), (chances, pay) = jax.lax.scan(trade, (blank, blank + 1), rounds)
         return weights, chances, pay
 
@@ -109,11 +106,10 @@ class DecisionMarket(_Settings):
     signal_accuracy: Float[Array, "agent option"]
 
     def check(self) -> None:
-        check_shape("prior", self.prior, options=None)
-        check_shape("signal_accuracy", self.signal_accuracy, agents=None, options=len(self.prior))
-        check_range("prior", self.prior, LEAST_CHANCE, 1 - LEAST_CHANCE)
-        check_range("signal_accuracy", self.signal_accuracy, LEAST_CHANCE, 1 - LEAST_CHANCE)
-        self._check()
+        bounds = LEAST_CHANCE, 1 - LEAST_CHANCE
+        (options,) = check_array("prior", self.prior, *bounds, options=None)
+        check_array("signal_accuracy", self.signal_accuracy, *bounds, agents=None, options=options)
+        super().check()
         self._check_size(*self.signal_accuracy.shape)
 
     def run(self, key: PRNGKeyArray) -> Record:
@@ -122,11 +118,11 @@ class DecisionMarket(_Settings):
         draws = jax.random.uniform(world_key, (self.rounds, *chances.shape)) < chances
         signals, prior = jnp.where(draws[:, 1:] == draws[:, :1], 1.0, -1.0), logit(self.prior)
         truth = jax.nn.sigmoid(prior + (signals * logit(self.signal_accuracy)).sum(1))
-        seen = self._seen(signals)
-        weights, chances, pay = self._play(prior, seen, draws[:, 0].astype(float), play_key)
+        features = self._features(signals)
+        weights, chances, pay = self._play(prior, features, draws[:, 0].astype(float), play_key)
         regret = (truth.max(1) - (chances * truth).sum(1)).cumsum()
         figures = {
-            "value": _favoured(prior, weights, seen, truth).mean(),
+            "value": _chosen_value(prior, weights, features, truth).mean(),
             "optimum": truth.max(1).mean(),
             "pay": pay.mean(),
             "regret": regret[-1],
@@ -143,33 +139,32 @@ class TableDecisionMarket(_Settings):
 
     needs = ("confidence", "dense")
 
-    def check(self) -> None:
-        self._check()
-
     def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
         train, test = parts.train.first_samples(1), parts.test.first_samples(1)
         self._check_size(train.num_agents, train.num_agents)
         scale = ConfidenceScale.fit(train)
         assert scale is not None
 
-        def seen(items: Items) -> Array:
+        def features(items: Items) -> Array:
             assert items.confidence is not None
-            forms = jax.vmap(scale)(Evidence(items.available, items.answer, items.confidence))
-            return self._seen(forms[..., 0].swapaxes(1, 2))
+            scaled = jax.vmap(scale)(Evidence(items.available, items.answer, items.confidence))
+            return self._features(scaled[..., 0].swapaxes(1, 2))
 
         order_key, play_key = jax.random.split(key)
         order = jax.random.randint(order_key, (self.rounds,), 0, len(train))
         outcomes, scores = train.score[..., 0], test.score[..., 0]
         prior = logit(outcomes.mean(0).clip(LEAST_CHANCE, 1 - LEAST_CHANCE))
-        weights, chances, pay = self._play(prior, seen(train)[order], outcomes[order], play_key)
-        accuracy = _favoured(prior, weights, seen(test), scores)
+        weights, chances, pay = self._play(prior, features(train)[order], outcomes[order], play_key)
+        accuracy = _chosen_value(prior, weights, features(test), scores)
         so_far = (chances * outcomes[order]).sum(1).cumsum() / jnp.arange(1, self.rounds + 1)
         gain = accuracy - scores[:, prior.argmax()]
         figures = {"accuracy": accuracy, "gain": gain, "pay": pay.mean()}
         return Record(figures, {"accuracy_so_far": so_far}, weights)
 
 
-def _favoured(prior: Array, weights: Array, seen: Array, worth: Array) -> Float[Array, " item"]:
+def _chosen_value(
+    prior: Array, weights: Array, features: Array, worth: Array
+) -> Float[Array, " item"]:
     """Returns the worth of the option with the best final report, without noise."""
-    best = (prior + (seen[..., None] * weights).sum((1, 2))).argmax(1)
+    best = (prior + (features[..., None] * weights).sum((1, 2))).argmax(1)
     return jnp.take_along_axis(worth, best[:, None], 1)[:, 0]

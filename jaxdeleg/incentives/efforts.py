@@ -14,7 +14,7 @@ from jaxdeleg.tables.table import NO_ANSWER
 
 OUTCOMES = ("right", "wrong", "no answer")
 FREE_OPTIONS = ("a blind guess", "not answering")
-"""They cost nothing, and follow the agents on every axis of options."""
+"""The options that cost nothing. They follow the agents on every axis of options."""
 
 
 class Efforts(struct.PyTreeNode):
@@ -43,19 +43,14 @@ class Efforts(struct.PyTreeNode):
             guessed += items.label == commonest
         samples = items.available.sum(-1)
         blank = items.available & (items.answer == NO_ANSWER) & items.schema.has_answers
-        silent, cost = (
-            each.sum(-1) / jnp.maximum(samples, 1)
-            for each in (blank * (1 - items.score), items.cost)
-        )
+        divisor = jnp.maximum(samples, 1)
+        silent, cost = (blank * (1 - items.score)).sum(-1) / divisor, items.cost.sum(-1) / divisor
         never = jnp.zeros_like(guessed)
         right = jnp.column_stack([items.mean_score(), guessed, never])
         silent = jnp.column_stack([silent, never, never + 1])
         free = (0, 0), (0, len(FREE_OPTIONS))
-        return cls(
-            jnp.stack([right, 1 - right - silent, silent], -1),
-            jnp.pad(cost, free),
-            jnp.pad(samples > 0, free, constant_values=True),
-        )
+        outcomes = jnp.stack([right, 1 - right - silent, silent], -1)
+        return cls(outcomes, jnp.pad(cost, free), jnp.pad(samples > 0, free, constant_values=True))
 
     @property
     def weights(self) -> Float[Array, "item option"]:
@@ -80,7 +75,7 @@ class Efforts(struct.PyTreeNode):
         return jnp.stack([self.outcomes[..., 0], self.outcomes[..., 2], self.cost], -1)
 
     def pulls(self) -> Float[Array, "item option 3"]:
-        """Returns each item's part in the sampling error of the means of `values`."""
+        """Returns each item's influence on the means of `values`, for their standard errors."""
         weights, values = self.weights[..., None], self.values()
         return weights * (values - (weights * values).sum(0))
 

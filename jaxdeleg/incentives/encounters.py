@@ -1,4 +1,4 @@
-"""Who meets whom in a population, what each earns there, and what is remembered of it."""
+"""Random matching in a population: who plays whom, what they earn, and their reputations."""
 
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ MAX_MEMORY = 100
 
 
 def check_population(payoffs: Any, members: int, memory: int | None, groups: int = 1) -> None:
-    """Requires a game, and members who fill at least so many of its groups with none left over."""
+    """Requires a valid game, and members who fill at least `groups` tables with none left over."""
     check_range("payoffs", payoffs)
     players = len(action_counts(jnp.asarray(payoffs)))
     check_count("members", members, groups * players, MAX_MEMBERS)
@@ -53,7 +53,7 @@ class Seating(struct.PyTreeNode):
         """Returns, for each other player of a member's group, the value that this one holds."""
         first = self.seat - self.seat % players
         seats = (first + (self.seat + shift) % players for shift in range(1, players))
-        return [values[self.member[each]] for each in seats]
+        return [values[self.member[seat]] for seat in seats]
 
     def along(self, values: Array, seats: int) -> Array:
         """Returns the value of the member who sits so many seats on, round the end of the row."""

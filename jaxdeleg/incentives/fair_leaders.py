@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_choice, check_count, check_number, check_range, check_shape
+from jaxdeleg.checks import check_array, check_choice, check_count, check_number, check_range
 from jaxdeleg.env import Record
 from jaxdeleg.learn.rl.loop_checks import check_loop
 from jaxdeleg.learn.rl.networks import QNetwork
@@ -62,8 +62,7 @@ class FairLeaders(struct.PyTreeNode):
     def check(self) -> None:
         check_choice("rule", self.rule, *RULES)
         check_choice("fairness", self.fairness, *FAIRNESS)
-        check_range("values", self.values)
-        check_shape("values", self.values, leaders=None, players=None)
+        check_array("values", self.values, leaders=None, players=None)
         if self.fairness == "nash":
             check_range("values under Nash fairness", self.values, 0, strict=True)
         check_number("noise", self.noise, 0, 0.99)
@@ -86,7 +85,7 @@ class FairLeaders(struct.PyTreeNode):
         self, state: State, action: Int[Array, ""], key: PRNGKeyArray
     ) -> tuple[State, Observation, Outcome]:
         before, time = state
-        after = before + self.values[action] * self._luck(key)
+        after = before + self.values[action] * self._noise_factors(key)
         change = self._fair(after) - jnp.where(time > 0, self._fair(before), 0)
         reward = change if self.fairness == "nash" else change / self._scale
         outcome = Outcome(reward[None], time + 1 == self.rounds, jnp.array(False))
@@ -116,17 +115,17 @@ class FairLeaders(struct.PyTreeNode):
             return self._fair(self._play(partial(choose, weights), trial_key)[1][-1])
 
         best = jax.vmap(trial)(snapshots).argmax()
-        return partial(choose, jax.tree.map(lambda each: each[best], snapshots))
+        return partial(choose, jax.tree.map(lambda leaf: leaf[best], snapshots))
 
     def _play(
         self, rule: Callable[[State], Array], key: PRNGKeyArray
     ) -> tuple[Int[Array, " round"], Float[Array, "round player"]]:
-        def lead(state: State, luck: Array) -> tuple[State, tuple[Array, Array]]:
+        def lead(state: State, factors: Array) -> tuple[State, tuple[Array, Array]]:
             leader = rule(state)
-            returns = state[0] + self.values[leader] * luck
+            returns = state[0] + self.values[leader] * factors
             return (returns, state[1] + 1), (leader, returns)
 
-        return jax.lax.scan(lead, self.reset(key)[0], self._luck(key, self.rounds))[1]
+        return jax.lax.scan(lead, self.reset(key)[0], self._noise_factors(key, self.rounds))[1]
 
     def _observe(self, state: State) -> Observation:
         returns, time = state[0] / self._scale, state[1]
@@ -134,7 +133,7 @@ class FairLeaders(struct.PyTreeNode):
         features = jnp.append(returns - returns.mean(), progress)
         return Observation(features, jnp.ones(len(self.values), bool))
 
-    def _luck(self, key: PRNGKeyArray, *shape: int) -> Returns:
+    def _noise_factors(self, key: PRNGKeyArray, *shape: int) -> Returns:
         draws = jax.random.uniform(key, (*shape, self.values.shape[1]), minval=-1)
         return 1 + self.noise * draws
 

@@ -20,7 +20,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
     samples: int | None = struct.field(pytree_node=False, default=128)
     updates: int = struct.field(pytree_node=False, default=300)
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_number("cap", self.cap, 0, strict=True)
         check_number("start", self.start, 0, self.cap)
         check_number("learning_rate", self.learning_rate, 0, strict=True)
@@ -31,31 +31,34 @@ class _Settings(struct.PyTreeNode, kw_only=True):
         size = self.learning_rate * self.cap
         optimizer = optax.adam(optax.cosine_decay_schedule(size, self.updates))
 
-        def climb(carry: tuple[Array, optax.OptState], key: PRNGKeyArray) -> tuple[tuple, Array]:
-            incentive, moments = carry
+        def ascend(carry: tuple[Array, optax.OptState], key: PRNGKeyArray) -> tuple[tuple, Array]:
+            incentive, optimizer_state = carry
             if self.samples is None:
-                slope = jax.grad(problem.value)(incentive)
+                gradient = jax.grad(problem.value)(incentive)
             else:
-                slope = problem.sampled_gradient(incentive, key, self.samples)
-            change, moments = optimizer.update(-slope, moments)
+                gradient = problem.sampled_gradient(incentive, key, self.samples)
+            change, optimizer_state = optimizer.update(-gradient, optimizer_state)
             incentive = jnp.clip(incentive + change, 0, self.cap)
-            return (incentive, moments), incentive
+            return (incentive, optimizer_state), incentive
 
         first = jnp.zeros(problem.features.shape[-1]) + self.start
         keys = jax.random.split(key, self.updates)
-        path = jax.lax.scan(climb, (first, optimizer.init(first)), keys)[1]
+        path = jax.lax.scan(ascend, (first, optimizer.init(first)), keys)[1]
         values = jax.vmap(problem.value)(path)
         return Record({"value": values[-1]}, {"value": values}, path[-1])
 
 
 class IncentiveDesign(_Settings):
-    """Learns the incentive of an `IncentiveProblem` by Adam. The search is local.
+    """Learns the incentive of an `IncentiveProblem` by Adam, with HPGD (Thoma et al.).
+
+    The search is local.
 
     Attributes:
         cap: Each part of the incentive stays between 0 and this.
-        start: Where each part begins.
+        start: The initial value of each part.
         learning_rate: The size of the first steps, as a share of the cap.
-        samples: For each of HPGD's estimates. With None the gradient is exact.
+        samples: The number of trajectories behind each estimate of the gradient. With None the
+            gradient is exact.
     """
 
     problem: IncentiveProblem
@@ -64,7 +67,7 @@ class IncentiveDesign(_Settings):
         if not isinstance(self.problem, IncentiveProblem):
             raise InputError(f"problem must be an IncentiveProblem, not {self.problem!r:.60}.")
         self.problem.check()
-        self._check()
+        super().check()
 
     def run(self, key: PRNGKeyArray) -> Record:
         return self._play(self.problem, key)
@@ -86,7 +89,7 @@ class TableIncentiveDesign(_Settings):
 
     def check(self) -> None:
         check_number("temperature", self.temperature, 0, strict=True)
-        self._check()
+        super().check()
 
     def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
         record = self._play(self._problem(parts.train, parts), key)

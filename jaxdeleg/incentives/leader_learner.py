@@ -1,14 +1,12 @@
 """A leader learns what to choose, while a follower who knows the rewards finishes each job."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_count, check_number, check_range, check_shape
-from jaxdeleg.env import Need, Parts, Record
+from jaxdeleg.checks import check_array, check_count, check_number
+from jaxdeleg.env import Parts, Record
 from jaxdeleg.numerics.bandits import Arms, confidence_radius
 from jaxdeleg.numerics.precision import near_best
 
@@ -16,7 +14,9 @@ MAX_CANDIDATES = 1024
 
 
 class LeaderLearner(struct.PyTreeNode):
-    """Picks a row. The follower picks its best column, and both win 1 with that cell's chance.
+    """A bandit leader picks a row, and an omniscient follower picks the best column in it.
+
+    Both then win 1 with the probability in that cell of `rewards`.
 
     Attributes:
         candidates: Tables of which one is `rewards`. The leader drops those that the follower's
@@ -31,12 +31,10 @@ class LeaderLearner(struct.PyTreeNode):
     rounds: int = struct.field(pytree_node=False, default=5000)
 
     def check(self) -> None:
-        check_range("rewards", self.rewards, 0, 1)
-        check_shape("rewards", self.rewards, rows=None, columns=None)
+        rows, columns = check_array("rewards", self.rewards, 0, 1, rows=None, columns=None)
         if self.candidates is not None:
-            rows, columns = self.rewards.shape
-            check_range("candidates", self.candidates, 0, 1)
-            check_shape("candidates", self.candidates, candidates=None, rows=rows, columns=columns)
+            axes = {"candidates": None, "rows": rows, "columns": columns}
+            check_array("candidates", self.candidates, 0, 1, **axes)
         check_number("exploration", self.exploration, 0)
         check_count("rounds", self.rounds)
 
@@ -49,23 +47,26 @@ class LeaderLearner(struct.PyTreeNode):
         response = (self.rewards - prices).argmax(1)
         chance, price = self.rewards[rows, response], prices[rows, response]
         if self.candidates is not None:
-            imagined = self.candidates - prices
-            hopes, explains = imagined.max(2), near_best(imagined, 0)[:, rows, response]
+            net_rewards = self.candidates - prices
+            candidate_values, explains = (
+                net_rewards.max(2),
+                near_best(net_rewards, 0)[:, rows, response],
+            )
 
-        def lead(arms: Arms, now: tuple[Array, Array]) -> tuple[Arms, Int[Array, ""]]:
-            time, luck = now
+        def lead(arms: Arms, inputs: tuple[Array, Array]) -> tuple[Arms, Int[Array, ""]]:
+            time, uniform = inputs
             index = arms.upper(time, self.exploration)
             if self.candidates is not None:
                 radius = confidence_radius(arms.counts, time, self.exploration)
-                fits = explains & (jnp.abs(hopes - arms.means) <= radius)
-                left = (fits | (arms.counts == 0)).all(1)
-                hope = jnp.where(left[:, None], hopes, -jnp.inf).max(0)
-                index = jnp.where(left.any(), hope, index)
+                fits = explains & (jnp.abs(candidate_values - arms.means) <= radius)
+                consistent = (fits | (arms.counts == 0)).all(1)
+                optimistic = jnp.where(consistent[:, None], candidate_values, -jnp.inf).max(0)
+                index = jnp.where(consistent.any(), optimistic, index)
             row = index.argmax()
-            return arms.record(rows == row, (luck < chance) - price), row
+            return arms.record(rows == row, (uniform < chance) - price), row
 
-        times, luck = jnp.arange(1, self.rounds + 1), jax.random.uniform(key, (self.rounds,))
-        arms, played = jax.lax.scan(lead, Arms.untried(len(rows)), (times, luck))
+        times, uniform = jnp.arange(1, self.rounds + 1), jax.random.uniform(key, (self.rounds,))
+        arms, played = jax.lax.scan(lead, Arms.untried(len(rows)), (times, uniform))
         values, favourite = chance - price, arms.counts.argmax()
         regret = (values.max() - values[played]).cumsum()
         figures = {"value": values[favourite], "optimum": values.max(), "regret": regret[-1]}
@@ -88,7 +89,7 @@ class TierLearner(struct.PyTreeNode):
     tiers: int = struct.field(pytree_node=False, default=3)
     candidates: int = struct.field(pytree_node=False, default=0)
     rounds: int = struct.field(pytree_node=False, default=5000)
-    needs: ClassVar[tuple[Need, ...]] = ()
+    needs = ()
 
     def check(self) -> None:
         check_number("exploration", self.exploration, 0)

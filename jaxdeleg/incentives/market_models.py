@@ -1,6 +1,6 @@
-"""A table's agents as bidders for slots, bearers of chores, and holders of ideal points.
+"""Inputs for auctions, chore division and facility location, taken from a table.
 
-These describe the table that they are given. To judge a choice, make it on `table.take(train)`.
+These describe the table that they are given. To evaluate a choice, make it on `table.take(train)`.
 """
 
 from typing import NamedTuple
@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from jaxdeleg.checks import check_range, check_shape
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.array_api import positive_or_one
+from jaxdeleg.numerics.array_api import positive_or_one, ratio
 from jaxdeleg.numerics.tally import smoothed_accuracy
 from jaxdeleg.tables import AnswerTable
+from jaxdeleg.tables.means import agent_means
 
 
 class IdealPoints(NamedTuple):
@@ -29,7 +30,11 @@ def selection_rates(table: AnswerTable, attention: ArrayLike) -> Float[np.ndarra
     """Returns rates for `position_auction`: an answer is selected if it is seen and is right.
 
     Args:
+        table: Cached answers with labels or scores.
         attention: The chance that each slot is looked at.
+
+    Returns:
+        Each agent's smoothed accuracy times each slot's attention.
     """
     check_range("attention", attention, 0, 1)
     check_shape("attention", np.asarray(attention), slots=None)
@@ -41,14 +46,28 @@ def selection_rates(table: AnswerTable, attention: ArrayLike) -> Float[np.ndarra
 
 
 def chore_costs(table: AnswerTable) -> Float[np.ndarray, "agent item"]:
-    """Returns values for `allocate_online`: each call's cost, or without a row the agent's mean."""
-    samples = table.available.sum(2)
-    cost = table.cost.sum(2, dtype=float) / np.maximum(samples, 1)
-    return np.where(samples > 0, cost, cost.sum(0) / np.maximum((samples > 0).sum(0), 1)).T
+    """Returns values for `allocate_online`, with each item as a chore.
+
+    Args:
+        table: Cached answers with their costs.
+
+    Returns:
+        What each item costs each agent. Where an agent has no row, it is that agent's mean cost.
+    """
+    samples, cost = table.available.sum(2), table.cost.astype(float)
+    own = ratio(cost.sum(2), samples)
+    return np.transpose(np.where(samples > 0, own, agent_means(cost, table.available)))
 
 
 def ideal_points(table: AnswerTable) -> IdealPoints:
-    """Returns points for `facility_location`: first answers, scaled to each item's range."""
+    """Returns points for `facility_location`.
+
+    Args:
+        table: Cached answers that are numbers.
+
+    Returns:
+        Each agent's first answer, scaled to the range of the answers to its item.
+    """
     numbers = pd.to_numeric(pd.Series([*table.vocabulary, ""]), errors="coerce").to_numpy(float)
     said = np.where(np.isfinite(numbers), numbers, np.nan)[table.answer[:, :, 0]]
     if np.isnan(said).all():

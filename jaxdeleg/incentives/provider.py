@@ -18,7 +18,8 @@ from jaxdeleg.numerics.solving import matmul, select
 from jaxdeleg.numerics.status import status_of
 
 MARGIN = 3.0
-"""Test items are a quarter of the rest, so a tight rule then holds on about nine splits in ten."""
+"""The default margin in standard errors. With four times as many fitting items as test items, a
+tight rule then holds on about nine splits in ten."""
 SUFFIXES = ("", "_without_margin")
 PLAIN_EXTRA = 0.01
 """A rule pays for right answers alone unless that costs this much more, as smaller savings are
@@ -26,7 +27,8 @@ mostly fitted to noise."""
 TOLERANCE = 0.01
 """Where no rule rules out every route, one may leave those that lose at most this much accuracy."""
 SIDES = 16
-"""A polygon around each error ellipse keeps the problem linear, and is at most 2% wider."""
+"""The sides of the polygon around each error ellipse. It keeps the problem linear, and is at most
+2% wider than the ellipse."""
 
 
 class Offer(struct.PyTreeNode):
@@ -239,10 +241,8 @@ def _rivals_at_their_best(
     silent = width * (shared * along + _root(errors[:, 1, 1] - shared**2) * across)
     corners = probs + jnp.stack([right, -right - silent, silent], -1)
     cheaper = jnp.where(same_cost, costs[target], costs - width * _root(errors[:, 2, 2]))
-    return (
-        jnp.vstack([probs[target], corners.reshape(-1, probs.shape[1])]),
-        jnp.append(costs[target], jnp.tile(cheaper, SIDES)),
-    )
+    rows = jnp.vstack([probs[target], corners.reshape(-1, probs.shape[1])])
+    return rows, jnp.append(costs[target], jnp.tile(cheaper, SIDES))
 
 
 def _root(variance: Array) -> Array:

@@ -16,7 +16,7 @@ from jaxdeleg.numerics.solving import matmul
 
 SCRIPTS = ("cooperate", "discriminate", "defect")
 TRIALS = 32
-"""A newcomer's payoff is its mean over so many games."""
+"""The number of games over which a newcomer's payoff is averaged."""
 MAX_MOVES = 20_000_000
 
 
@@ -35,7 +35,7 @@ class Reputation(struct.PyTreeNode):
         payoffs: The stage game. A player's first action cooperates, and its last defects.
         memory: How many rounds a defection stays on a record; None for good.
         second_order: Whether past partners' records are seen too. A clean member who defects
-            against one with a blot then stays clean.
+            against one with a bad record then stays clean.
         discount: Round t of a generation has the weight `discount**t`.
         rate: Of the population step, for each unit of mean payoff.
         start: The first shares of `SCRIPTS`, which often decide the end.
@@ -67,8 +67,8 @@ class Reputation(struct.PyTreeNode):
         scripts, member = jnp.arange(len(SCRIPTS)), jnp.arange(self.members)
         birth_key, lot_key, trial_key = jax.random.split(key, 3)
 
-        def generation(log_shares: Array, luck: tuple[Array, Array]) -> tuple[Array, dict]:
-            birth, lots = luck
+        def generation(log_shares: Array, draws: tuple[Array, Array]) -> tuple[Array, dict]:
+            birth, lots = draws
             born = drawn(jnp.exp(log_shares).cumsum()[:-1], birth)
             script = jnp.where(member < len(scripts), member, born)
             follows = script == scripts[:, None]
@@ -98,15 +98,16 @@ class Reputation(struct.PyTreeNode):
     ) -> Float[Array, "2 member"]:
         """Returns each member's discounted mean payoff, and the same of its cooperating."""
 
-        def meet(carry: tuple[Reputations, Array], now: tuple[Array, Array]) -> tuple[tuple, None]:
-            (records, totals), (lots, weight) = carry, now
+        def meet(
+            carry: tuple[Reputations, Array], inputs: tuple[Array, Array]
+        ) -> tuple[tuple, None]:
+            (records, totals), (lots, weight) = carry, inputs
             seating = Seating.by_lot(lots)
-            blotted = records.score < 0
-            wary = functools.reduce(jnp.logical_or, seating.partners(blotted, len(self.payoffs)))
-            defects = (script == SCRIPTS.index("defect")) | (
-                (script == SCRIPTS.index("discriminate")) & wary
-            )
-            blamed = defects & (blotted | ~wary) if self.second_order else defects
+            tainted = records.score < 0
+            wary = functools.reduce(jnp.logical_or, seating.partners(tainted, len(self.payoffs)))
+            retaliates = (script == SCRIPTS.index("discriminate")) & wary
+            defects = (script == SCRIPTS.index("defect")) | retaliates
+            blamed = defects & (tainted | ~wary) if self.second_order else defects
             totals += weight * jnp.stack([seating.earnings(self.payoffs, defects), ~defects])
             return (records.after(-1.0 * blamed), totals), None
 

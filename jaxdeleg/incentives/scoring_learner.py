@@ -9,24 +9,25 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_chances, check_count, check_number, check_range, check_shape
+from jaxdeleg.checks import check_array, check_chances, check_count, check_number, check_range
 from jaxdeleg.env import Items, Parts, Record
 from jaxdeleg.games import Status
 from jaxdeleg.games.mechanisms import information_value, optimal_scoring_rule
-from jaxdeleg.games.mechanisms.scoring import cheapest_rule
+from jaxdeleg.games.mechanisms.scoring import cheapest_rule, check_signals
 from jaxdeleg.incentives.signals import check_positions, positions_in, signal_probs
 from jaxdeleg.numerics.bandits import confidence_radius
 from jaxdeleg.numerics.draws import drawn
 from jaxdeleg.numerics.precision import favoured_best, tie_tolerance
+from jaxdeleg.numerics.solving import select
 
 SEARCH_ROUNDS = 8
-"""A period opens with these rounds, in which a refused rule is bisected towards the safe one."""
+"""The first rounds of each period, which bisect between a refused rule and the safe one."""
 SAFE_MARGINS = 0.25 ** np.arange(1, 7)
-"""A safe rule keeps the widest of these shares of the cap that any rule can."""
+"""The margins to try for a safe rule, as shares of the cap. The widest feasible one is used."""
 
 
 class _Agent(NamedTuple):
-    """The truth, which the learner sees only through efforts, signals and labels."""
+    """The true model, which the learner observes only through efforts, signals and labels."""
 
     probs: Float[Array, "effort signal label"]
     costs: Float[Array, " effort"]
@@ -41,7 +42,7 @@ class _Agent(NamedTuple):
 
 
 class _Memory(NamedTuple):
-    """What was seen at each effort, and the last rule under which each was preferred to each."""
+    """The counts seen under each effort, and the last rule under which a rival beat each aim."""
 
     counts: Float[Array, "effort signal label"]
     rules: Float[Array, "aim effort report label"]
@@ -56,7 +57,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
     period: int = struct.field(pytree_node=False, default=100)
     periods: int = struct.field(pytree_node=False, default=50)
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_number("cap", self.cap, 0, strict=True)
         check_number("mixing", self.mixing, 0, strict=True)
         check_number("exploration", self.exploration, 0)
@@ -66,30 +67,30 @@ class _Settings(struct.PyTreeNode, kw_only=True):
 
     def _play(self, agent: _Agent, safe_rules: Array | None, key: PRNGKeyArray) -> Record:
         efforts, signals, labels = agent.probs.shape
-        each = jnp.arange(efforts)
+        effort_ids = jnp.arange(efforts)
         margins = self.cap * np.append(SAFE_MARGINS if safe_rules is None else [], 0)
         best_rule = partial(optimal_scoring_rule, *agent, cap=self.cap)
         best = jax.vmap(best_rule)(margin=jnp.asarray(margins))
         if safe_rules is None:
             widest = (best.by_action.status == Status.SOLVED).argmax(0)
-            safe_rules = best.by_action.payments[widest, each]
-        reachable = jax.vmap(agent.respond)(safe_rules)[0] == each
+            safe_rules = best.by_action.payments[widest, effort_ids]
+        reachable = jax.vmap(agent.respond)(safe_rules)[0] == effort_ids
         thresholds = agent.probs.reshape(efforts, -1).cumsum(1)[:, :-1]
 
-        def play(memory: _Memory, now: Any) -> tuple[_Memory, Any]:
-            time, luck = now
-            aim, hopeful, solved = self._hope(memory, agent.utility, safe_rules, reachable, time)
+        def play(memory: _Memory, inputs: Any) -> tuple[_Memory, Any]:
+            time, uniform = inputs
+            aim, optimistic, solved = self._optimistic_plan(
+                memory, agent.utility, safe_rules, reachable, time
+            )
             safe = safe_rules[aim]
 
             def mixed(share: Array) -> Array:
-                return (1 - share) * hopeful + share * safe
+                return (1 - share) * optimistic + share * safe
 
             def search(bounds: Any, _: None) -> tuple[Any, Any]:
                 low, share, high = bounds
                 effort, kept = agent.respond(mixed(share))
-                low, high = jnp.where(
-                    effort == aim, jnp.array([low, share]), jnp.array([share, high])
-                )
+                low, high = select(effort == aim, (low, share), (share, high))
                 return (low, (low + high) / 2, high), (share, effort, kept)
 
             least = jnp.where(solved, jnp.minimum(memory.mixing[aim] * time ** (-1 / 3), 1), 1)
@@ -98,35 +99,35 @@ class _Settings(struct.PyTreeNode, kw_only=True):
             effort, value = agent.respond(mixed(share))
             rest = (self.period - SEARCH_ROUNDS,)
             made = jnp.append(tried, jnp.full(rest, effort))
-            cells = made * signals * labels + drawn(thresholds[made], luck)
+            cells = made * signals * labels + drawn(thresholds[made], uniform)
             counts = jax.nn.one_hot(cells, memory.counts.size).sum(0).reshape(agent.probs.shape)
             # The refusal nearest to the safe rule says most about what the aim costs.
-            refusals = (tried == each[:, None]) & (tried != aim)
+            refusals = (tried == effort_ids[:, None]) & (tried != aim)
             nearest = jax.vmap(mixed)(jnp.where(refusals, shares, 0).max(1))
-            news = (each == aim)[:, None] & refusals.any(1)
-            rules = jnp.where(news[..., None, None], nearest, memory.rules)
-            mixing = jnp.where(news.any(1), 2 * memory.mixing, memory.mixing)
-            memory = _Memory(memory.counts + counts, rules, memory.known | news, mixing)
+            newly_refused = (effort_ids == aim)[:, None] & refusals.any(1)
+            rules = jnp.where(newly_refused[..., None, None], nearest, memory.rules)
+            mixing = jnp.where(newly_refused.any(1), 2 * memory.mixing, memory.mixing)
+            memory = _Memory(memory.counts + counts, rules, memory.known | newly_refused, mixing)
             return memory, (jnp.append(kept, jnp.full(rest, value)), mixed(share), effort)
 
         blank = jnp.zeros((efforts, *agent.probs.shape))
         mixing = jnp.zeros(efforts) + self.mixing
         memory = _Memory(blank[0], blank, jnp.zeros((efforts, efforts), bool), mixing)
         times = 1.0 + self.period * jnp.arange(self.periods)
-        luck = jax.random.uniform(key, (self.periods, self.period))
-        _, (values, rules, made) = jax.lax.scan(play, memory, (times, luck))
+        uniform = jax.random.uniform(key, (self.periods, self.period))
+        _, (values, rules, made) = jax.lax.scan(play, memory, (times, uniform))
         # The last period may be one of exploring, so take the last of the commonest effort.
-        usual = (made[self.periods // 2 :, None] == each).sum(0).argmax()
+        usual = (made[self.periods // 2 :, None] == effort_ids).sum(0).argmax()
         last = jnp.where(made == usual, jnp.arange(self.periods), 0).max()
         regret = (best.value[-1] - values.ravel()).cumsum()
         figures = {"value": values[last, -1], "optimum": best.value[-1], "regret": regret[-1]}
         return Record(figures, {"regret": regret}, rules[last])
 
-    def _hope(
+    def _optimistic_plan(
         self, memory: _Memory, utility: Array, safe_rules: Array, reachable: Array, time: Array
     ) -> tuple[Int[Array, ""], Float[Array, "report label"], Bool[Array, ""]]:
         """Returns the most promising effort, its cheapest plausible rule, and if it has one."""
-        seen, each = memory.counts.sum((1, 2)), jnp.arange(len(reachable))
+        seen, effort_ids = memory.counts.sum((1, 2)), jnp.arange(len(reachable))
         probs = memory.counts / jnp.maximum(seen, 1)[:, None, None]
         radius = confidence_radius(jnp.maximum(seen, 1), time, self.exploration)
 
@@ -137,16 +138,16 @@ class _Settings(struct.PyTreeNode, kw_only=True):
             lead = jax.vmap(information_value)(probs, rules)
             lead -= jax.vmap(information_value, (None, 0))(probs[aim], rules)
             slack = (radius + radius[aim]) * jnp.ptp(rules, (1, 2))
-            costs = jnp.where(each == aim, 0, jnp.where(known, lead + slack, self.cap))
+            costs = jnp.where(effort_ids == aim, 0, jnp.where(known, lead + slack, self.cap))
             found = cheapest_rule(probs, costs, aim, self.cap, jnp.zeros_like(costs))
             return found.payments, found.expected_payment, found.status == Status.SOLVED
 
-        rules, pay, solved = jax.vmap(cheapest)(each)
+        rules, pay, solved = jax.vmap(cheapest)(effort_ids)
         pay = jnp.where(solved, pay, jax.vmap(information_value)(probs, safe_rules))
-        promise = information_value(probs, utility) + radius * jnp.ptp(utility) - pay
+        index = information_value(probs, utility) + radius * jnp.ptp(utility) - pay
         # A refusal tells only as much as is known of the rival, so no effort is dropped for good.
-        promise = jnp.where(seen < time ** (2 / 3) / 2, jnp.inf, promise)
-        aim = jnp.where(reachable, promise, -jnp.inf).argmax()
+        index = jnp.where(seen < time ** (2 / 3) / 2, jnp.inf, index)
+        aim = jnp.where(reachable, index, -jnp.inf).argmax()
         return aim, rules[aim], solved[aim] & (seen[aim] > 0)
 
 
@@ -157,12 +158,15 @@ class ScoringRuleLearner(_Settings):
     mixed with a safe one. The agent is paid for its best report on its signal, which makes every
     rule proper. The model is that of `optimal_scoring_rule`, and so is the optimum in the regret.
 
+    See "Learning to Incentivize Information Acquisition: Proper Scoring Rules Meet Principal-Agent
+    Model".
+
     Attributes:
         safe_rules: For each effort, a rule known to induce it; an effort whose rule does not is
             never aimed at. By default they come from the true model, with wide margins.
         cap: The largest payment.
-        mixing: The safe rule's share in round `t` is `mixing * t ** (-1/3)`. Each refusal
-            doubles it for that effort.
+        mixing: The safe rule's share in round `t` is `mixing * t ** (-1/3)`. Each refusal doubles
+            it for that effort.
         exploration: The width of the confidence bounds, as a share of UCB1's.
         period: The rounds from one plan to the next.
     """
@@ -173,19 +177,14 @@ class ScoringRuleLearner(_Settings):
     safe_rules: Float[Array, "effort report label"] | None = None
 
     def check(self) -> None:
-        check_shape("signal_probs", self.signal_probs, efforts=None, signals=None, labels=None)
-        efforts, signals, labels = self.signal_probs.shape
-        check_shape("effort_costs", self.effort_costs, efforts=efforts)
-        check_shape("utility", self.utility, decisions=None, labels=labels)
+        check_signals(self.signal_probs, self.effort_costs, self.utility)
         check_chances("signal_probs", self.signal_probs, (1, 2))
         check_range("effort_costs", self.effort_costs)
         check_range("utility", self.utility)
-        self._check()
+        super().check()
         if self.safe_rules is not None:
-            check_shape(
-                "safe_rules", self.safe_rules, efforts=efforts, reports=signals, labels=labels
-            )
-            check_range("safe_rules", self.safe_rules, 0, self.cap)
+            axes = dict(zip(("efforts", "reports", "labels"), self.signal_probs.shape, strict=True))
+            check_array("safe_rules", self.safe_rules, 0, self.cap, **axes)
 
     def run(self, key: PRNGKeyArray) -> Record:
         agent = _Agent(self.signal_probs, self.effort_costs, self.utility)
@@ -210,7 +209,7 @@ class TableScoringRuleLearner(_Settings):
     def check(self) -> None:
         check_positions("agents", self.agents)
         check_positions("yes", self.yes)
-        self._check()
+        super().check()
 
     def run_on(self, parts: Parts, key: PRNGKeyArray) -> Record:
         agents = positions_in(parts.train, self.agents)

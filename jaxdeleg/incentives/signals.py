@@ -16,14 +16,19 @@ from jaxdeleg.tables.table import NO_ANSWER
 def signal_probs(
     items: Items, agents: Array, yes: Sequence[int] | None = None
 ) -> Float[Array, "profile signals label"]:
-    """Returns the joint chances of some agents' signals and the label, as each idles or works.
+    """Estimates the joint distribution of some agents' signals and the label, from a table.
 
     The first agent is the highest bit of both profiles. A working agent's signal is its first
     answer. An idle agent says no, and so does an empty answer. Items count only if all the agents
     have a row, and one more item is spread over all cells.
 
     Args:
+        items: The items, whose answers must be classes.
+        agents: The indices of the agents.
         yes: The codes of the classes that mean yes; by default the upper half.
+
+    Returns:
+        The probabilities under each profile of efforts, in which each agent idles or works.
     """
     classes, size = items.schema.num_classes, 2 ** len(agents)
     check_count("each of yes", max(yes or [0]), 0, classes - 1)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_count, check_number, check_range, check_shape, check_size
+from jaxdeleg.checks import check_count, check_numbers, check_range, check_shape, check_size
 from jaxdeleg.env import Record
 from jaxdeleg.errors import InputError
 from jaxdeleg.incentives.encounters import Reputations, Seating, check_population, draw_lots
@@ -15,8 +15,8 @@ from jaxdeleg.incentives.encounters import Reputations, Seating, check_populatio
 MAX_MOVES = 2_000_000
 
 
-class Habit(struct.PyTreeNode):
-    """Every member's Q-table for one yes-or-no decision, and the last step, not yet learned."""
+class QTables(struct.PyTreeNode):
+    """Every member's Q-table for one yes-or-no decision, and the last transition to learn from."""
 
     no: Float[Array, "state member"]
     yes: Float[Array, "state member"]
@@ -31,19 +31,16 @@ class Habit(struct.PyTreeNode):
         return cls(table, table, jnp.full(members, -1), zero > 0, zero)
 
     def decide(
-        self, state: Array, luck: Array, exploration: Array, rate: float, discount: float
+        self, state: Array, uniform: Array, exploration: Array, rate: float, discount: float
     ) -> Self:
         """Learns from the last step, which led to `state`, and takes an epsilon-greedy one."""
         no, yes = (jax.lax.select_n(state, *table) for table in (self.no, self.yes))
-        goal = self.reward + discount * jnp.maximum(no, yes)
+        target = self.reward + discount * jnp.maximum(no, yes)
         step = rate * (self.state == jnp.arange(len(self.no))[:, None])
         chance = (1 + (1 - exploration) * jnp.sign(yes - no)) / 2
-        return self.replace(
-            no=self.no + step * ~self.said_yes * (goal - self.no),
-            yes=self.yes + step * self.said_yes * (goal - self.yes),
-            state=state,
-            said_yes=luck < chance,
-        )
+        no = self.no + step * ~self.said_yes * (target - self.no)
+        yes = self.yes + step * self.said_yes * (target - self.yes)
+        return self.replace(no=no, yes=yes, state=state, said_yes=uniform < chance)
 
 
 class Society(struct.PyTreeNode):
@@ -90,10 +87,9 @@ class Society(struct.PyTreeNode):
         check_shape("payoffs", self.payoffs, players=2, rows=None, columns=None)
         if self.partner_choice and not self.reputation:
             raise InputError("partner_choice needs reputation, as partners are chosen by it.")
-        for name in ("fine", "cost", "reward"):
-            check_number(name, getattr(self, name), 0)
-        for name in ("learning_rate", "discount", "exploration"):
-            check_number(name, getattr(self, name), 0, 1)
+        check_numbers(0, fine=self.fine, cost=self.cost, reward=self.reward)
+        check_numbers(0, 1, learning_rate=self.learning_rate, discount=self.discount)
+        check_numbers(0, 1, exploration=self.exploration)
         check_range("marks", self.marks)
         check_shape("marks", jnp.asarray(self.marks), marks=4)
         check_count("rounds", self.rounds)
@@ -106,13 +102,13 @@ class Society(struct.PyTreeNode):
             "direct": 2 * self.direct,
             "third_party": 2 * self.third_party,
         }
-        habits = {name: Habit.new(count, self.members) for name, count in states.items() if count}
-        lot_key, luck_key = jax.random.split(key)
+        tables = {name: QTables.new(count, self.members) for name, count in states.items() if count}
+        lot_key, uniform_key = jax.random.split(key)
         lots = draw_lots(lot_key, self.rounds, self.members)
-        luck = jax.random.uniform(luck_key, (len(habits), self.rounds, self.members))
+        uniform = jax.random.uniform(uniform_key, (len(tables), self.rounds, self.members))
         exploration = self.exploration * (1 - jnp.arange(self.rounds) / self.rounds)
-        start = habits, Reputations.blank(self.members, self.memory)
-        draws = lots, dict(zip(habits, luck, strict=True)), exploration
+        start = tables, Reputations.blank(self.members, self.memory)
+        draws = lots, dict(zip(tables, uniform, strict=True)), exploration
         defected, just, unjust, payoffs, scores = jax.lax.scan(self._round, start, draws)[1]
         chances = max(self.direct + self.third_party, 1)
         curves = {
@@ -125,15 +121,15 @@ class Society(struct.PyTreeNode):
         return Record(figures, curves, {"payoffs": payoffs, "reputation": scores})
 
     def _round(
-        self, carry: tuple[dict[str, Habit], Reputations], draws: tuple[Array, dict, Array]
-    ) -> tuple[tuple[dict[str, Habit], Reputations], tuple[Array, ...]]:
-        habits, records = dict(carry[0]), carry[1]
-        lots, luck, exploration = draws
+        self, carry: tuple[dict[str, QTables], Reputations], draws: tuple[Array, dict, Array]
+    ) -> tuple[tuple[dict[str, QTables], Reputations], tuple[Array, ...]]:
+        tables, records = dict(carry[0]), carry[1]
+        lots, uniform, exploration = draws
 
         def decide(name: str, state: Array) -> Bool[Array, " member"]:
             settings = exploration, self.learning_rate, self.discount
-            habits[name] = habits[name].decide(state.astype(int), luck[name], *settings)
-            return habits[name].said_yes
+            tables[name] = tables[name].decide(state.astype(int), uniform[name], *settings)
+            return tables[name].said_yes
 
         good = (records.score >= records.score.mean()) & self.reputation
         seating = Seating.by_lot(lots, self.partner_choice and decide("choose", good) & good)
@@ -149,15 +145,16 @@ class Society(struct.PyTreeNode):
         }
         just = unjust = policing = jnp.zeros(self.members)
         for name, (of_target, of_judge) in views.items():
-            if name in habits:
+            if name in tables:
                 guilty = of_target(defects)
                 punishes = decide(name, guilty)
                 earned -= self.fine * of_judge(punishes)
                 reward = punishes * (self.reward * guilty - self.cost)
-                habits[name], policing = habits[name].replace(reward=reward), policing + reward
+                tables[name], policing = tables[name].replace(reward=reward), policing + reward
                 just, unjust = just + (punishes & guilty), unjust + (punishes & ~guilty)
-        for name in habits.keys() - views.keys():
-            habits[name] = habits[name].replace(reward=earned)
-        kind, mean, fair, unfair = self.marks
-        records = records.after(jnp.where(defects, mean, kind) + fair * just + unfair * unjust)
-        return (habits, records), (defects, just, unjust, earned + policing, records.score)
+        for name in tables.keys() - views.keys():
+            tables[name] = tables[name].replace(reward=earned)
+        if_cooperated, if_defected, if_just, if_unjust = self.marks
+        marks = jnp.where(defects, if_defected, if_cooperated) + if_just * just + if_unjust * unjust
+        records = records.after(marks)
+        return (tables, records), (defects, just, unjust, earned + policing, records.score)

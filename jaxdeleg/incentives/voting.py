@@ -1,6 +1,7 @@
 """How often a vote can be turned by lying: among random voters, and among a table's agents."""
 
 import itertools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -51,9 +52,8 @@ class _Election(struct.PyTreeNode):
 
         def elects(size: Array) -> Array:
             counted = jnp.append(size, weights)
-            return (
-                manipulate(joined, [0], self.rule, target=target, weights=counted).winner == target
-            )
+            found = manipulate(joined, [0], self.rule, target=target, weights=counted)
+            return found.winner == target
 
         return jax.vmap(elects)(sizes)
 
@@ -139,18 +139,10 @@ class VoteManipulation(_Election):
             sincere = elect(rankings, self.rule, weights=weights)
             rival = jnp.where(sincere == 0, 1, 0)
 
-            def lie(group: Array) -> tuple[Array, Array]:
-                found = manipulate(
-                    rankings,
-                    group,
-                    self.rule,
-                    target=rival if self.aim == "runner-up" else None,
-                    identical=self.identical,
-                    weights=weights,
-                )
-                return found.manipulable, found.winner
-
-            can, winners = jax.vmap(lie)(jnp.asarray(groups))
+            target = rival if self.aim == "runner-up" else None
+            lie = partial(manipulate, target=target, identical=self.identical, weights=weights)
+            found = jax.vmap(lambda group: lie(rankings, group, self.rule))(jnp.asarray(groups))
+            can, winners = found.manipulable, found.winner
             winner = winners[(can * (1 + jax.random.uniform(liar_key, can.shape))).argmax()]
             before, after = scores[sincere], scores[winner]
             figures = {"manipulable": 1.0 * can.any(), "accuracy": before, "manipulated": after}
@@ -170,26 +162,26 @@ class VoteManipulation(_Election):
         count = self.candidates
         if not schema.free_form:
             count = max(min(count, schema.num_classes), 2)
-        luck = jax.random.uniform(key, (agents, samples + count + 1))
-        spoke = (item.answer >= 0).any(1)
+        uniform = jax.random.uniform(key, (agents, samples + count + 1))
+        voting = (item.answer >= 0).any(1)
         if self.voters is not None:
-            turn = jnp.where(spoke, luck[:, -1], 2)
-            spoke &= (turn < turn[:, None]).sum(1) < self.voters
-        cast = (item.answer >= 0) & spoke[:, None]
+            turn = jnp.where(voting, uniform[:, -1], 2)
+            voting &= (turn < turn[:, None]).sum(1) < self.voters
+        cast = (item.answer >= 0) & voting[:, None]
         share = ratio(1.0 * cast, cast.sum(1, keepdims=True))
 
         support = ((item.answer[..., None, None] == item.answer) * share).sum((2, 3))
-        merit, named = support + 1e-3 * luck[:, :samples], []
+        merit, named = support + 1e-3 * uniform[:, :samples], []
         for _ in range(count):
             named.append(cast & (item.answer == item.answer.ravel()[(cast * merit).argmax()]))
             cast &= ~named[-1]
         backs = jnp.stack(named, -1)
 
-        second = luck[:, samples:-1]
+        second = uniform[:, samples:-1]
         if self.ties == "confidence":
             assert item.confidence is not None
             trust = (backs * (share * item.confidence)[..., None]).sum((0, 1))
             second = jnp.broadcast_to(trust / (agents + 1), second.shape)
-        liking = backs.sum(1) + second / 2 + backs.any((0, 1))
+        preference = backs.sum(1) + second / 2 + backs.any((0, 1))
         scores = ratio((backs * item.score[..., None]).sum((0, 1)), backs.sum((0, 1)))
-        return jnp.argsort(-liking), 1.0 * spoke, scores
+        return jnp.argsort(-preference), 1.0 * voting, scores

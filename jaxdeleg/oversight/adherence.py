@@ -110,7 +110,7 @@ def plan_advice(
     check_scalars(cost=cost, discount=discount)
     check_count("steps", steps, most=MAX_STEPS)
 
-    person = Process(transitions, rewards, discount=discount, steps=steps)
+    person = Process(transitions, rewards, steps=steps).replace(discount=discount)
     process = advised_process(person, own, adherence, cost)
     best = process.values()
     usable = all_finite(best.action) & are_chances(own) & are_chances(transitions, may_end=True)

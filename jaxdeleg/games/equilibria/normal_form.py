@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxdeleg.checks import check_shape
 from jaxdeleg.errors import InputError
@@ -124,7 +124,7 @@ class PureEquilibria(struct.PyTreeNode):
 
 
 @solver("payoffs")
-def pure_nash(payoffs: Numbers, *, epsilon: float = 0.0) -> PureEquilibria:
+def pure_nash(payoffs: Numbers, *, epsilon: ArrayLike = 0.0) -> PureEquilibria:
     """Finds every Nash equilibrium in pure strategies, for any number of players.
 
     Payoffs are compared exactly, and a tie is no reason to deviate. `gains` has a gradient wherever

@@ -127,7 +127,7 @@ def repeated_game(
     def stacked(own: Sequence[MemoryStrategy]) -> MemoryStrategy:
         memory = max(strategy.replies.ndim - 1 for strategy in own)
         replies = [_with_memory(strategy.replies, memory, profiles) for strategy in own]
-        return MemoryStrategy(jnp.stack([each.opening for each in own]), jnp.stack(replies))
+        return MemoryStrategy(jnp.stack([strategy.opening for strategy in own]), jnp.stack(replies))
 
     pools = [stacked(own) for own in choices]
 

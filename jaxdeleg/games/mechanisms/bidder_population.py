@@ -74,7 +74,7 @@ class Population(struct.PyTreeNode):
         """Removes the bankrupt, and may refill the first empty slot.
 
         Args:
-            stranger: A newcomer, who lends the child its wealth, and its agent or its threshold.
+            stranger: A random newcomer. The child takes its wealth, and its agent or its threshold.
             imitation: The chance that the parent is the richest member.
             variation: The chance that it is the one that failed in this slot.
         """

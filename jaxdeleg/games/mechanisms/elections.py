@@ -5,6 +5,7 @@ A ranking lists the candidates from best to worst. Ties favour the lowest index.
 
 import itertools
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -180,7 +181,7 @@ def _total(marks: Array, weights: Float[Array, " voter"]) -> Array:
 def _winner(tally: Array, rule: str) -> Int[Array, ""]:
     index = jnp.arange(tally.shape[-1])
     standing = jnp.ones(len(index), bool)
-    tolerance: Numbers = tie_tolerance(tally) * jnp.abs(tally).max()
+    tolerance: Any = tie_tolerance(tally) * jnp.abs(tally).max()
     if rule != "stv":
         return decide(tally, standing, tolerance=tolerance)
     for _ in range(len(index) - 1):

@@ -59,6 +59,12 @@ def contract(
 
     Raises:
         InputError: If a setting is out of range, or the table lacks the agent or is too small.
+
+    Example:
+        >>> import jaxdeleg as jd
+        >>> table = jd.tables.synthetic([0.5, 0.9], cost=[1, 4], items=400)
+        >>> jd.contract(table, seeds=2).verdict
+        'induced'
     """
     check_table(table)
     ProviderContract(None, value, margin).check()
@@ -99,7 +105,10 @@ def contract(
 
 
 def _without_rare_agents(table: AnswerTable, agent: str | None) -> tuple[AnswerTable, list[str]]:
-    """Also returns the notes for the user. No label has a part in who is left out."""
+    """Returns the table without agents that have too few rows, and notes for the user.
+
+    Labels play no part in who is left out.
+    """
     rows = table.available[table.scored, :, 0].sum(0)
     needed = min(MIN_ROWS, -(-rows.max() // 2))
     kept = rows >= needed
@@ -139,19 +148,18 @@ def _options(table: AnswerTable, offer: Offer) -> pd.DataFrame:
     probs, rules = np.asarray(offer.outcome_probs), offer.rules
     solved = rules.status == Status.SOLVED
     profit = probs @ np.asarray(rules.payments[offer.wanted]) - offer.costs
-    return pd.DataFrame(
-        {
-            "option": [*table.agents, *FREE_OPTIONS],
-            "right": probs[:, 0],
-            "wrong": probs[:, 1],
-            "no_answer": probs[:, 2],
-            "cost": offer.costs,
-            "error": np.where(np.arange(len(probs)) == offer.wanted, 0, offer.accuracy_errors),
-            "profit": np.where(solved[offer.wanted], profit, np.nan),
-            "pay_to_induce": np.where(solved, rules.expected_payment, np.nan),
-            "routed": solved & offer.routed,
-        }
-    )
+    columns = {
+        "option": [*table.agents, *FREE_OPTIONS],
+        "right": probs[:, 0],
+        "wrong": probs[:, 1],
+        "no_answer": probs[:, 2],
+        "cost": offer.costs,
+        "error": np.where(np.arange(len(probs)) == offer.wanted, 0, offer.accuracy_errors),
+        "profit": np.where(solved[offer.wanted], profit, np.nan),
+        "pay_to_induce": np.where(solved, rules.expected_payment, np.nan),
+        "routed": solved & offer.routed,
+    }
+    return pd.DataFrame(columns)
 
 
 def _route_in_words(offer: Offer, agents: Iterable[str]) -> str:

@@ -24,7 +24,7 @@ from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.splits import Split
 
 SEEDS_ON_CPU = 32
-"""A round of a simulation is so little work that many seeds should share its overhead."""
+"""The seeds in one chunk. A round is so little work that many seeds should share its overhead."""
 
 
 def simulate(
@@ -45,11 +45,20 @@ def simulate(
         cost_weights: What one call to the dearest agent is worth in accuracy. Needs a table.
         seeds: The seeds, or how many to count from 0.
 
+    Returns:
+        Every simulation's figures and curves for each seed, with intervals over the seeds.
+
     Raises:
         InputError: If a setting is out of range, or a simulation and the table do not go together.
+
+    Example:
+        >>> import jaxdeleg as jd
+        >>> learner = jd.incentives.LeaderLearner([[0.2, 0.4], [0.5, 0.75]], rounds=200)
+        >>> jd.simulate(learner, seeds=2).intervals()["value"].mean
+        0.75
     """
     weights, seeds = checked_weights(cost_weights), checked_seeds(seeds)
-    models = {name: _checked(name, each, table) for name, each in _named(simulations).items()}
+    models = {name: _checked(name, model, table) for name, model in _named(simulations).items()}
     items, splits = None, Split(*np.zeros((3, len(seeds), 0), np.int32))
     if table is not None:
         splits, items = splits_of(table, seeds), Items.of(table)
@@ -68,9 +77,8 @@ def simulate(
     ]
     records, timings = run_jobs(jobs, items, Ledger(Hosts.current()))
     by_name = dict(zip(models, records, strict=True))
-    return SimulationResult(
-        table, () if table is None else weights, seeds, splits, by_name, timings
-    )
+    weights = () if table is None else weights
+    return SimulationResult(table, weights, seeds, splits, by_name, timings)
 
 
 def _one_seed(
@@ -94,10 +102,10 @@ def _one_seed(
 
 def _named(simulations: Any) -> dict[str, Any]:
     if isinstance(simulations, Mapping):
-        named = {str(name): each for name, each in simulations.items()}
+        named = {str(name): model for name, model in simulations.items()}
     else:
         several = simulations if isinstance(simulations, list | tuple) else [simulations]
-        named = {type(each).__name__: each for each in several}
+        named = {type(model).__name__: model for model in several}
         if len(named) < len(several):
             raise InputError("two simulations are of one class; name them in a dict")
     if not named:
@@ -123,7 +131,7 @@ def _checked(name: str, simulation: Any, table: AnswerTable | None) -> Any:
 
     try:
         simulation = jax.tree.map_with_path(
-            as_array, simulation, is_leaf=lambda each: isinstance(each, list)
+            as_array, simulation, is_leaf=lambda node: isinstance(node, list)
         )
         simulation.check()
     except InputError as error:

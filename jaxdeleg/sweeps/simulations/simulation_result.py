@@ -37,13 +37,11 @@ class SimulationResult:
 
     def results(self) -> pd.DataFrame:
         """Returns the figures, with a row for each simulation, cost weight and seed."""
-        return pd.concat(
-            [
-                pd.DataFrame(place | {"seed": self.seeds} | _means(record.figures))
-                for place, record in self._cells()
-            ],
-            ignore_index=True,
-        )
+        frames = []
+        for labels, record in self._cells():
+            means = {name: _by_seed(values) for name, values in record.figures.items()}
+            frames.append(pd.DataFrame(labels | {"seed": self.seeds} | means))
+        return pd.concat(frames, ignore_index=True)
 
     def summary(self, versus: str | None = None) -> pd.DataFrame:
         """Returns each figure's mean over seeds, with a 95% interval in `_low` and `_high`.
@@ -54,16 +52,15 @@ class SimulationResult:
         if versus is not None:
             position("simulation", versus, tuple(self.records))
         rows = []
-        for place, record in self._cells():
+        for labels, record in self._cells():
             figures: Mapping[str, Any] = record.figures
             if versus is not None:
-                other = self.record(versus, place.get("cost_weight")).figures
-                figures = {
-                    name: _less(figures[name], other[name]) for name in figures if name in other
-                }
+                other = self.record(versus, labels.get("cost_weight")).figures
+                shared = [name for name in figures if name in other]
+                figures = {name: _difference(figures[name], other[name]) for name in shared}
             for name, values in figures.items():
-                place |= columns(name, self._interval(values))
-            rows.append(place)
+                labels |= columns(name, self._interval(values))
+            rows.append(labels)
         return pd.DataFrame(rows)
 
     def intervals(
@@ -76,12 +73,12 @@ class SimulationResult:
     def curves(self, points: int = 200) -> pd.DataFrame:
         """Returns each curve's mean over seeds and its 95% interval, at up to `points` rounds."""
         frames = []
-        for place, record in self._cells():
+        for labels, record in self._cells():
             for name, curve in record.curves.items():
                 rounds = np.unique(np.linspace(1, curve.shape[1], points).round().astype(int))
                 mean, half = seed_interval(np.asarray(curve)[:, rounds - 1], self._overlap)
                 bounds = {"mean": mean, "low": mean - half, "high": mean + half}
-                frames.append(pd.DataFrame(place | {"curve": name, "round": rounds} | bounds))
+                frames.append(pd.DataFrame(labels | {"curve": name, "round": rounds} | bounds))
         if not frames:
             raise InputError("these simulations keep no curves")
         return pd.concat(frames, ignore_index=True)
@@ -96,12 +93,12 @@ class SimulationResult:
     def _cells(self) -> Iterator[tuple[dict[str, Any], Record]]:
         for name in self.records:
             for weight in self.cost_weights or (None,):
-                place = {} if weight is None else {"cost_weight": weight}
-                yield {"policy": name} | place, self.record(name, weight)
+                labels = {} if weight is None else {"cost_weight": weight}
+                yield {"policy": name} | labels, self.record(name, weight)
 
     @property
     def _overlap(self) -> float:
-        """Test items over the rest, by which the seeds of one table depend on each other."""
+        """The ratio of test items to the rest, which sets how much the seeds' splits overlap."""
         train, validation, test = (part.shape[1] for part in self.splits)
         return test / max(train + validation, 1)
 
@@ -120,11 +117,7 @@ def _by_seed(values: Any) -> np.ndarray:
     return np.reshape(values, (len(values), -1)).mean(1, dtype=float)
 
 
-def _means(figures: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    return {name: _by_seed(values) for name, values in figures.items()}
-
-
-def _less(first: Any, second: Any) -> np.ndarray:
+def _difference(first: Any, second: Any) -> np.ndarray:
     if first.shape == second.shape:
         return np.subtract(first, second, dtype=float)
     return _by_seed(first) - _by_seed(second)

@@ -225,7 +225,7 @@ def test_bad_input_ends_in_one_line(command, arguments, message):
 
 
 def test_the_example_draws_its_picture(tmp_path, monkeypatch, capsys):
-    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "pay_a_provider.py")
+    example = runpy.run_path(Path(__file__).parents[3] / "examples" / "pay_a_provider.py")
     monkeypatch.chdir(tmp_path)
     example["main"](margins=(0, 3), seeds=SEEDS)
     assert "To get its accuracy" in capsys.readouterr().out

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from compiling import fully_optimised
-from games.rational_nash import extreme_equilibria, lists_exactly
+from games.equilibria.rational_nash import extreme_equilibria, lists_exactly
 from solver_probe import Probe
 
 from jaxdeleg.errors import InputError
