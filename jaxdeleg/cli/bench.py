@@ -13,7 +13,7 @@ from jaxdeleg.cli.values import number
 if TYPE_CHECKING:
     from jaxdeleg.report.throughput import Throughput
 
-_HEADERS = ("Policy", "Compile, s", "Sweep, s", "Fits/s", "Items/s", "Live, ms")
+_HEADERS = ("Policy", "Compile, s", "Sweep, s", "Fits/s", "Items/s", "Steps/s", "Live, ms")
 
 
 @table_options.reads_table()
@@ -45,9 +45,9 @@ def bench(
     show_table(_HEADERS, map(_cells, rows))
     say()
     paragraph(
-        f"Sweep: {count} seeds at 3 cost weights, after compiling. A fit is one seed at one "
-        "weight. Items: played by the fitted policy, in batches. Live: one whole decision, if "
-        "agents replied at once."
+        f"Compile: with tracing, summed over threads. Sweep: {count} seeds at 3 cost weights, "
+        "after compiling. A fit is one seed at one weight. Items and environment steps: played by "
+        "the fitted policy, in batches. Live: one whole decision, if agents replied at once."
     )
 
 
@@ -59,5 +59,6 @@ def _cells(row: "Throughput") -> list[str]:
         f"{row['sweep_seconds']:.2f}",
         f"{row['fits_per_second']:,.1f}",
         f"{row['items_per_second']:,.0f}",
+        f"{row['steps_per_second']:,.0f}",
         "-" if live is None else f"{live:.2f}",
     ]

@@ -5,12 +5,14 @@ makes. Callers compile instead if anything here raises.
 """
 
 import math
+import re
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
@@ -49,7 +51,7 @@ def serialise(compiled: jax.stages.Compiled) -> bytes:
     native: Any = compiled.runtime_executable()
     if len(native.get_parameter_layouts()) != compiled.in_tree.num_leaves:
         raise ValueError("the program takes constants or tokens beside its arguments")
-    return _without_hints(native.client.serialize_executable(native))
+    return _without_false_alarms(native.client.serialize_executable(native))
 
 
 def deserialise(code: bytes, devices: tuple[Any, ...], result_types: Any) -> Executable:
@@ -75,8 +77,12 @@ def deserialise(code: bytes, devices: tuple[Any, ...], result_types: Any) -> Exe
     return run
 
 
-def _without_hints(code: bytes) -> bytes:
-    """jaxlib 0.10 takes two of LLVM's hints for features that the CPU lacks, and logs errors."""
-    for hint in (b"prefer-no-gather", b"prefer-no-scatter"):
-        code = code.replace(b"+" + hint, b"-" + hint)
-    return code
+def _without_false_alarms(code: bytes) -> bytes:
+    """Edits the list of CPU features that the code declares, and none of its instructions.
+
+    On loading code for AVX-512, jaxlib 0.10 adds two of LLVM's hints to that list, finds that no
+    CPU has them, and logs pages of errors. The cache's key already holds the CPU's features.
+    """
+    if not jaxlib.__version__.startswith("0.10."):
+        return code
+    return re.sub(rb",\+(avx512|prefer-no-)", rb",-\1", code)

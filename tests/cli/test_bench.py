@@ -23,10 +23,12 @@ def test_the_figures_are_of_the_users_table_and_count_every_fit(bench):
     (row,) = figures["policies"]
     assert (figures["items"], figures["agents"], row["policy"]) == (100, 3, "best-single")
     assert row["fits_per_second"] * row["sweep_seconds"] == pytest.approx(2 * 3)
+    assert row["steps_per_second"] == pytest.approx(2 * row["items_per_second"])  # Ask, and stop.
+    assert row["compile_seconds"] > 0
     assert row["live_milliseconds"] is not None
 
 
 def test_the_table_names_the_device_and_has_a_row_for_each_policy(bench):
     lines = bench().splitlines()
     assert lines[1].startswith("On cpu") or lines[1].startswith("On gpu")
-    assert [len(line.split()) for line in lines if line.startswith("best-single")] == [6]
+    assert [len(line.split()) for line in lines if line.startswith("best-single")] == [7]

@@ -62,8 +62,8 @@ def test_greedy_leaders_take_turns_and_the_baselines_ignore_returns():
 def test_the_learned_rule_takes_turns_where_greed_settles_for_less():
     # Greedy always picks leader 0, and ends at 6 each.
     leaders = FairLeaders([[1, 1], [3, 0], [0, 3]], "learned", rounds=6)
-    found = record(leaders.replace(loop=leaders.loop.replace(updates=300)))
-    assert found.learned["returns"].tolist() == [[9, 9]] * 4
+    # Cut short, training leaves the outcome of some seeds to rounding.
+    assert record(leaders).learned["returns"].tolist() == [[9, 9]] * 4
 
 
 def test_seats_are_uniform_keep_the_choosy_together_and_pay_each_role():

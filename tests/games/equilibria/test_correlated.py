@@ -84,8 +84,9 @@ def test_solved_infeasible_and_failed_share_a_batch():
 
 
 def test_gradients_match_finite_differences():
-    WELFARE.check_gradient(GAMES[:32], [0.01], [100], fixed=[2])
-    GINI.check_gradient(GAMES[:32])
+    # At a step of 1e-7, the solver's rounding alone takes most of the tolerance.
+    WELFARE.check_gradient(GAMES[:32], [0.01], [100], fixed=[2], step=1e-6)
+    GINI.check_gradient(GAMES[:32], step=1e-6)
 
 
 @pytest.mark.parametrize("coarse, select", [(True, "gini"), (False, "welfare")])

@@ -111,8 +111,10 @@ def test_rules_that_need_no_labels_ignore_them_and_match_the_sparse_code(kind):
     both = jax.tree.map(lambda *leaves: np.stack(leaves), items, scrambled)
     found = jax.device_get(compiled(jax.vmap(judge_all))(both))
     for name, verdict in found.items():
-        uses_labels = not np.array_equal(*verdict.probability)
-        assert uses_labels == (name in ("weighted-vote", "peer-ranking")), name
+        # A GPU may add up the two fits in different orders.
+        change = np.ptp(verdict.probability, axis=0).max()
+        uses_labels = name in ("weighted-vote", "peer-ranking")
+        assert change > 1e-2 if uses_labels else change < 1e-5, name
         if not uses_labels:
             sparse = aggregate(table, name).probability
             np.testing.assert_allclose(verdict.probability[0], sparse, atol=1e-3, err_msg=name)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import over_seeds
 from scipy.stats import binom
 from small_tables import KEY, items_of, plain_solo
 
@@ -74,9 +75,12 @@ def test_orch_asks_the_same_agents_whatever_the_key():
 
 def test_regret_with_one_paid_agent_grows_more_slowly_than_time():
     items = Items.of(synthetic([0.5, 0.8, 0.6], items=8000))
-    asked = run(started(DualAveraging(), items), items)[1].paid_at[..., 0] >= 0
-    regret = np.cumsum(asked @ [0.3, 0, 0.2])
-    assert regret[-1] < 2 * regret[1999] < 0.2 * 2000
+    policy, params = started(DualAveraging(), items), EnvParams.of(items)
+    paid_at = over_seeds(lambda key: stream(policy, items, params, key)[1].paid_at[..., 0], 64)
+    # The bound is on expected regret, and one run strays from that by a tenth. In four times the
+    # time, a square root doubles.
+    regret = np.cumsum((paid_at >= 0).mean(0) @ [0.3, 0, 0.2])
+    assert regret[-1] < 2.15 * regret[1999] < 0.08 * 2000
 
 
 @pytest.mark.parametrize("learner", [Orch(), FreeAgents(floor=0.7)])
