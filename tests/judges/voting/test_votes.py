@@ -116,7 +116,7 @@ def test_rules_that_need_no_labels_ignore_them_and_match_the_sparse_code(kind):
         uses_labels = name in ("weighted-vote", "peer-ranking")
         assert change > 1e-2 if uses_labels else change < 1e-5, name
         if not uses_labels:
-            sparse = aggregate(table, name).probability
+            sparse = aggregate(table, name, smoothing=0.01).probability  # As the judge smooths.
             np.testing.assert_allclose(verdict.probability[0], sparse, atol=1e-3, err_msg=name)
 
 
