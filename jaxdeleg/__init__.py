@@ -5,7 +5,6 @@ all that is public.
 """
 
 from importlib import import_module
-from time import time
 from typing import TYPE_CHECKING, Any
 
 from jaxdeleg.version import __version__ as __version__
@@ -40,7 +39,6 @@ if TYPE_CHECKING:  # The same names, for type checkers and editors.
     from jaxdeleg.tables import load as load
 
 
-_IMPORTED_AT = time()  # A file that is edited later may differ from the code that runs.
 _PACKAGES = (
     "diagnostics",
     "env",

@@ -16,10 +16,10 @@ from typing import Any
 
 import jax
 
-import jaxdeleg
 from jaxdeleg.numerics import xla
+from jaxdeleg.version import IMPORTED_AT
 
-PACKAGE = Path(jaxdeleg.__file__).parent
+PACKAGE = Path(__file__).parents[1]
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "chex", "numpy", "scipy")
 _HARMLESS_SETTING = re.compile("_cache_|logging|_log_|_dump_")
 _COMPILER_VARIABLE = re.compile("XLA_FLAGS|FLAX_|LIBTPU_INIT_ARGS|NVIDIA_TF32")
@@ -84,7 +84,7 @@ def _edited_since_import() -> bool:
         return True
     times = (moment for status in statuses for moment in (status.st_mtime, status.st_ctime))
     now = time.time()
-    return not statuses or any(jaxdeleg._IMPORTED_AT <= moment <= now for moment in times)
+    return not statuses or any(IMPORTED_AT <= moment <= now for moment in times)
 
 
 @cache

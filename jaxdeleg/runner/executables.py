@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import jaxlib
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 Executable = Callable[[Any, Any], Any]
 """A compiled function of the common arrays and a chunk's rows."""
@@ -23,7 +23,8 @@ Executable = Callable[[Any, Any], Any]
 def shardings(devices: tuple[Any, ...]) -> tuple[Sharding, Sharding]:
     """Returns how common arrays are copied to all devices, and how rows are dealt out to them."""
     if len(devices) == 1:
-        return SingleDeviceSharding(devices[0]), SingleDeviceSharding(devices[0])
+        whole = jax.sharding.make_single_device_sharding(devices[0])
+        return whole, whole
     mesh = Mesh(devices, "row")
     return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("row"))
 
@@ -49,7 +50,7 @@ def outside_jax_cache() -> AbstractContextManager[Any]:
 def serialise(compiled: jax.stages.Compiled) -> bytes:
     """Returns the machine code of a program that was compiled with `keep_unused`."""
     native: Any = compiled.runtime_executable()
-    if len(native.get_parameter_layouts()) != compiled.in_tree.num_leaves:
+    if len(native.get_parameter_layouts()) != len(jax.tree.leaves(compiled.args_info)):
         raise ValueError("the program takes constants or tokens beside its arguments")
     return _without_false_alarms(native.client.serialize_executable(native))
 
@@ -69,10 +70,11 @@ def deserialise(code: bytes, devices: tuple[Any, ...], result_types: Any) -> Exe
     def run(common: Any, rows: Any) -> Any:
         arguments = jax.device_put(jax.tree.leaves(common), copied)
         arguments += jax.device_put(jax.tree.leaves(rows), dealt)
-        return structure.unflatten(
+        leaves = [
             jax.make_array_from_single_device_arrays(leaf.shape, dealt, parts)
             for leaf, parts in zip(types, split(execute(arguments)), strict=True)
-        )
+        ]
+        return jax.tree.unflatten(structure, leaves)
 
     return run
 

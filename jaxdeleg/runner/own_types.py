@@ -65,11 +65,12 @@ def decode(node: Any) -> Any:
 
 def encode_types(tree: Any) -> Any:
     """Returns the structure of a pytree of `ShapeDtypeStruct`s, and the type of each, as JSON."""
+    structure: Any
     leaves, structure = jax.tree.flatten(tree)
     if not all(isinstance(leaf.dtype, np.dtype) for leaf in leaves):
         raise ForeignError("a random key")
     skeleton = encode(structure.unflatten(range(len(leaves))))
-    if jax.tree.structure(decode(skeleton)) != structure:
+    if structure != jax.tree.structure(decode(skeleton)):
         raise ForeignError("a structure that its fields do not determine")
     return [skeleton, [[leaf.shape, leaf.dtype.name, leaf.weak_type] for leaf in leaves]]
 
@@ -77,7 +78,8 @@ def encode_types(tree: Any) -> Any:
 def decode_types(node: Any) -> Any:
     """Undoes `encode_types`."""
     skeleton, leaves = node
-    return jax.tree.structure(decode(skeleton)).unflatten(
+    structure: Any = jax.tree.structure(decode(skeleton))
+    return structure.unflatten(
         jax.ShapeDtypeStruct(tuple(shape), np.dtype(dtype), weak_type=weak)
         for shape, dtype, weak in leaves
     )
