@@ -2,7 +2,7 @@
 
 import time
 
-IMPORTED_AT = time.time()
+imported_at = time.time()
 """When the package was imported. A file that is edited later may differ from the code that runs."""
 
 __version__ = "0.2.0"

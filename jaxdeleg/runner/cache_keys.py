@@ -17,7 +17,7 @@ from typing import Any
 import jax
 
 from jaxdeleg.numerics import xla
-from jaxdeleg.version import IMPORTED_AT
+from jaxdeleg.version import imported_at
 
 PACKAGE = Path(__file__).parents[1]
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "chex", "numpy", "scipy")
@@ -84,7 +84,7 @@ def _edited_since_import() -> bool:
         return True
     times = (moment for status in statuses for moment in (status.st_mtime, status.st_ctime))
     now = time.time()
-    return not statuses or any(IMPORTED_AT <= moment <= now for moment in times)
+    return not statuses or any(imported_at <= moment <= now for moment in times)
 
 
 @cache
