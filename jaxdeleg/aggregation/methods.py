@@ -46,10 +46,8 @@ def dawid_skene(election: Election, settings: Settings) -> Count:
         return one_coin(election, settings, smoothed_accuracy if classic else shrunk_accuracy)
     votes = election.votes.tocoo()
     item, said = np.divmod(votes.coords[0], classes)
-    counts = csr_array(
-        (votes.data, (item, votes.coords[1] * classes + said)),
-        (election.num_items, election.num_agents * classes),
-    )
+    cells = item, votes.coords[1] * classes + said
+    counts = csr_array((votes.data, cells), (election.num_items, election.num_agents * classes))
     fit: Callable[..., reliability.Confusions] = shrunk_confusions
     if settings.smoothing is not None:
         fit = partial(reliability.Confusions.fit, smoothing=settings.smoothing)

@@ -67,9 +67,8 @@ def focal_diversity(
     two_fail = product(ratio(failures * (failures - 1), size * (size - 1)), wrong)
     member = present.any(0)
     by_member = member * (1 - ratio(two_fail, one_fails))
-    return FocalDiversity(
-        ratio(by_member.sum(), member.sum()), by_member, member & (one_fails == 0)
-    )
+    mean = ratio(by_member.sum(), member.sum())
+    return FocalDiversity(mean, by_member, member & (one_fails == 0))
 
 
 def rank_teams(

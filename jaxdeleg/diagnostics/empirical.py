@@ -110,9 +110,7 @@ def empirical_game(
     distinct = {_identity(choice): choice for own in named for _, choice in own}
     options = np.zeros((layout.players, max(layout.sizes)), int)
     for player, own in enumerate(named):
-        options[player, : len(own)] = [
-            list(distinct).index(_identity(named_choice)) for _, named_choice in own
-        ]
+        options[player, : len(own)] = [list(distinct).index(_identity(choice)) for _, choice in own]
     played = [
         _contributions(*_policy(choice, table), cells, params, (seed, option), layout.players)
         for option, choice in enumerate(distinct.values())

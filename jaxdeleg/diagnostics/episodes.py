@@ -20,7 +20,7 @@ class Attribution:
 
     Attributes:
         credit: Adds up to `risk - baseline_risk`.
-        standard_error: 0 where all coalitions were replayed.
+        standard_error: The sampling error of each credit, or 0 if all coalitions were replayed.
         baseline_risk: The risk when every action is the baseline.
     """
 

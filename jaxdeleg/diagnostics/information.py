@@ -59,7 +59,7 @@ def joint_counts(*columns: np.ndarray) -> np.ndarray:
 def pair_information(table: AnswerTable, *, shuffle: int | None = None) -> Information:
     """Decomposes what each pair of agents says about the label, on the items that both have.
 
-    An empty answer, or one that is no class, is one further symbol.
+    Empty answers and answers that are not classes share one extra symbol.
 
     Args:
         table: The cached answers, with labels or scores.
@@ -81,9 +81,8 @@ def pair_information(table: AnswerTable, *, shuffle: int | None = None) -> Infor
         label = np.random.default_rng(shuffle).permutation(label)
     by_label = (said[label == true].astype(float) for true in range(classes))
     joint = np.stack([rows.T @ rows for rows in by_label], -1)
-    return decompose_information(
-        joint.reshape(agents, -1, agents, classes + 1, classes).swapaxes(1, 2)
-    )
+    by_pair = joint.reshape(agents, -1, agents, classes + 1, classes).swapaxes(1, 2)
+    return decompose_information(by_pair)
 
 
 def lagged_information(

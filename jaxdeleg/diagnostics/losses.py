@@ -32,7 +32,7 @@ class RunsSplit(NamedTuple):
 def squared_loss_split(
     predictions: Float[AnyArray, "*item agent"],
     truth: AnyArray,
-    weights: Float[AnyArray, "*item agent"] | None = None,
+    weights: Float[AnyArray, "*#item agent"] | None = None,
 ) -> LossSplit:
     """Computes the ambiguity decomposition of the squared error (Krogh and Vedelsby).
 

@@ -25,7 +25,7 @@ from jaxdeleg.tables import AnswerTable
 
 Payoff = Callable[[Int[Array, " player"], Any, PRNGKeyArray], Float[Array, " player"]]
 TIE = 1e-6
-"""A gain below this share of the largest payoff is rounding, and no reason to deviate."""
+"""A gain below this share of the largest payoff counts as a rounding error."""
 MAX_RESAMPLES = 10_000
 BATCH_NUMBERS = 1_000_000
 

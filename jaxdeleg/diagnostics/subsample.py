@@ -32,7 +32,7 @@ def scored_items(table: AnswerTable, most: int, seed: int = 0) -> AnswerTable:
 
 
 def first_answers(table: AnswerTable, agents: np.ndarray | slice = slice(None)) -> AnswerTable:
-    """Keeps each agent's first sample, with answers that are no class numbered within the item."""
+    """Keeps each agent's first sample, and renumbers free-form answers within each item."""
     names = "answer", "available", "score", "cost"
     cells = {name: getattr(table, name)[:, agents, :1] for name in names}
     cells["answer"] = renumbered(cells["answer"][..., 0], table.num_classes)[..., None]

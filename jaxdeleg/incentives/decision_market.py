@@ -52,10 +52,8 @@ class _Settings(struct.PyTreeNode, kw_only=True):
         """Returns the learned weights, and each round's chances of the options and total pay."""
 
         def trade(carry: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[tuple, tuple]:
-            (weights, squares), (features, outcomes, exploration, width, noise, uniform) = (
-                carry,
-                inputs,
-            )
+            weights, squares = carry
+            features, outcomes, exploration, width, noise, uniform = inputs
             moves = (features[..., None] * weights).sum(1) + width * noise
             chances = decision_chances(prior + moves.sum(0), exploration)
             chosen = jnp.arange(len(prior)) == drawn(chances.cumsum()[:-1], uniform)
@@ -67,9 +65,8 @@ class _Settings(struct.PyTreeNode, kw_only=True):
             log_odds = jnp.stack([reports, reports - width * noise, reports - moves])
             forecasts = jax.nn.sigmoid(log_odds)
             score, baseline, before = success_score(forecasts, outcome, self.rule) / chance
-            gradient = (
-                ((score - baseline) * noise / width)[:, None, None] * features[..., None] * chosen
-            )
+            advantage = (score - baseline) * noise / width
+            gradient = advantage[:, None, None] * features[..., None] * chosen
             squares += gradient**2
             weights += self.learning_rate * gradient * jax.lax.rsqrt(squares)
             return (weights, squares), (chances, (score - before).sum())

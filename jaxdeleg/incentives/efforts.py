@@ -33,14 +33,14 @@ class Efforts(struct.PyTreeNode):
         """Returns the agents and the free options.
 
         Args:
-            known: The blind guess is the commonest class of these items, by default of `items`.
-                Without classes it is always wrong.
+            known: The items whose most common class is the blind guess, by default `items`. Without
+                classes the guess is always wrong.
         """
         labels = (items if known is None else known).label
         guessed = jnp.zeros(len(items), items.score.dtype)
         if items.schema.num_classes:
-            commonest = jax.nn.one_hot(labels, items.schema.num_classes).sum(0).argmax()
-            guessed += items.label == commonest
+            majority_class = jax.nn.one_hot(labels, items.schema.num_classes).sum(0).argmax()
+            guessed += items.label == majority_class
         samples = items.available.sum(-1)
         blank = items.available & (items.answer == NO_ANSWER) & items.schema.has_answers
         divisor = jnp.maximum(samples, 1)
@@ -74,7 +74,7 @@ class Efforts(struct.PyTreeNode):
         """Returns the share right, the share without an answer, and the cost."""
         return jnp.stack([self.outcomes[..., 0], self.outcomes[..., 2], self.cost], -1)
 
-    def pulls(self) -> Float[Array, "item option 3"]:
+    def influences(self) -> Float[Array, "item option 3"]:
         """Returns each item's influence on the means of `values`, for their standard errors."""
         weights, values = self.weights[..., None], self.values()
         return weights * (values - (weights * values).sum(0))
@@ -86,8 +86,8 @@ class Efforts(struct.PyTreeNode):
         so that a small sample never looks certain.
         """
         weights, options = self.weights[..., None], self.cost.shape[1]
-        pulls = self.pulls().reshape(len(weights), -1)
-        joint = matmul(pulls.T, pulls).reshape(options, 3, options, 3).swapaxes(1, 2)
+        influences = self.influences().reshape(len(weights), -1)
+        joint = matmul(influences.T, influences).reshape(options, 3, options, 3).swapaxes(1, 2)
         own = joint[np.arange(options), np.arange(options)]
         one_item = weights.max((0, 2))
         unseen = jnp.maximum(one_item[:, None], one_item)[..., None, None] ** 2 * np.diag([1, 0, 0])

@@ -56,7 +56,7 @@ class Seating(struct.PyTreeNode):
         return [values[self.member[seat]] for seat in seats]
 
     def along(self, values: Array, seats: int) -> Array:
-        """Returns the value of the member who sits so many seats on, round the end of the row."""
+        """Returns the value held by the member `seats` places further on, wrapping at the end."""
         return values[self.member[(self.seat + seats) % len(self.seat)]]
 
     def earnings(

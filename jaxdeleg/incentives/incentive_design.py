@@ -80,7 +80,7 @@ class TableIncentiveDesign(_Settings):
     use another agent for each. A right answer is worth 1, and `test_value` is on the test items.
 
     Attributes:
-        temperature: Of the provider's softmax, in right answers.
+        temperature: The temperature of the provider's softmax, in units of one right answer.
     """
 
     temperature: float = 0.01

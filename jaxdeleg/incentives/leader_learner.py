@@ -48,10 +48,8 @@ class LeaderLearner(struct.PyTreeNode):
         chance, price = self.rewards[rows, response], prices[rows, response]
         if self.candidates is not None:
             net_rewards = self.candidates - prices
-            candidate_values, explains = (
-                net_rewards.max(2),
-                near_best(net_rewards, 0)[:, rows, response],
-            )
+            candidate_values = net_rewards.max(2)
+            explains = near_best(net_rewards, 0)[:, rows, response]
 
         def lead(arms: Arms, inputs: tuple[Array, Array]) -> tuple[Arms, Int[Array, ""]]:
             time, uniform = inputs

@@ -140,10 +140,9 @@ def _held_out(
     own = offer.outcome_probs[wanted], offer.costs[wanted]
     deterred = _differs(fitted, *own) & ~(offer.routed[wanted] & _tolerable(fitted, *own))
     by_route = matmul(tested.probs, payments) - tested.cost
-    lead = profit[wanted] - jnp.maximum(
-        jnp.where(jnp.arange(len(costs)) == wanted, -jnp.inf, profit).max(),
-        jnp.where(deterred & tested.usable, by_route, -jnp.inf).max(),
-    )
+    best_other = jnp.where(jnp.arange(len(costs)) == wanted, -jnp.inf, profit).max()
+    best_route = jnp.where(deterred & tested.usable, by_route, -jnp.inf).max()
+    lead = profit[wanted] - jnp.maximum(best_other, best_route)
     holds = lead >= -gap_tolerance(lead) * costs[wanted]
 
     def by_item(values: Array, mean: Array) -> Array:

@@ -33,12 +33,12 @@ class Reputation(struct.PyTreeNode):
 
     Attributes:
         payoffs: The stage game. A player's first action cooperates, and its last defects.
+        discount: Round t of a generation has the weight `discount**t`.
+        rate: The step size of the population dynamics, per unit of mean payoff.
+        start: The first shares of `SCRIPTS`, which often decide the end.
         memory: How many rounds a defection stays on a record; None for good.
         second_order: Whether past partners' records are seen too. A clean member who defects
             against one with a bad record then stays clean.
-        discount: Round t of a generation has the weight `discount**t`.
-        rate: Of the population step, for each unit of mean payoff.
-        start: The first shares of `SCRIPTS`, which often decide the end.
     """
 
     payoffs: Float[Array, "players *actions"]

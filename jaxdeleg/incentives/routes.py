@@ -36,10 +36,11 @@ class Signal(enum.IntEnum):
 
 
 class Route(NamedTuple):
-    """Takes the first agent's answer if its signal is above a threshold, and else the second's.
+    """The provider's rule for passing an item from a first agent to a second option.
 
-    The second option may be free, so withholding is a route to not answering. Only `AGREEMENT` has
-    a witness other than the first agent itself.
+    It takes the first agent's answer if its signal is above the threshold. The second option may be
+    free, so withholding is a route to not answering. The witness is the agent whose answer
+    `AGREEMENT` compares with the first; for other signals it is the first agent itself.
     """
 
     signal: Int[Array, "*route"]
@@ -113,10 +114,11 @@ class Routes(struct.PyTreeNode):
         """Plays every route on the items that its agents all have rows for.
 
         Args:
-            items: Those given to `fit`, unless `held_out`.
-            efforts: Of the same items.
+            items: The items that `fit` was given, or new ones if `held_out`.
+            efforts: The `Efforts` of the same items.
         """
-        forecast, pulls = _forecast(self.weights, items, efforts, held_out), efforts.pulls()
+        forecast = _forecast(self.weights, items, efforts, held_out)
+        influences = efforts.influences()
         blank = (items.answer == NO_ANSWER) & items.schema.has_answers
         cells = jnp.stack([items.score, blank * (1 - items.score), items.cost], -1)
         values, only_cost = efforts.values(), np.array([0, 0, 1])
@@ -132,9 +134,9 @@ class Routes(struct.PyTreeNode):
             found += cells[:, route.witness] * only_cost * (route.signal == Signal.AGREEMENT)
             found = (by_sample[..., None] * found).sum(1)
             right, silent, cost = mean = matmul(by_item, found)
-            pull = by_item[:, None] * (found - mean)
-            shared = jnp.einsum("ik,iok->ok", pull, pulls, precision="highest")
-            variance = (pull**2).sum(0) + (pulls**2).sum(0) - 2 * shared
+            influence = by_item[:, None] * (found - mean)
+            shared = jnp.einsum("ik,iok->ok", influence, influences, precision="highest")
+            variance = (influence**2).sum(0) + (influences**2).sum(0) - 2 * shared
             variance += by_item.max() ** 2 * np.array([1, 0, 0])  # As in `Efforts.errors`.
             counted = sampled & present[:, None]
             mixed = (passes & counted).any() & (~passes & counted).any()

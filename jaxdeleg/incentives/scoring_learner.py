@@ -79,9 +79,7 @@ class _Settings(struct.PyTreeNode, kw_only=True):
 
         def play(memory: _Memory, inputs: Any) -> tuple[_Memory, Any]:
             time, uniform = inputs
-            aim, optimistic, solved = self._optimistic_plan(
-                memory, agent.utility, safe_rules, reachable, time
-            )
+            aim, optimistic, solved = self._plan(memory, agent.utility, safe_rules, reachable, time)
             safe = safe_rules[aim]
 
             def mixed(share: Array) -> Array:
@@ -116,14 +114,14 @@ class _Settings(struct.PyTreeNode, kw_only=True):
         times = 1.0 + self.period * jnp.arange(self.periods)
         uniform = jax.random.uniform(key, (self.periods, self.period))
         _, (values, rules, made) = jax.lax.scan(play, memory, (times, uniform))
-        # The last period may be one of exploring, so take the last of the commonest effort.
+        # The final period may explore, so report the last one with the most frequent effort.
         usual = (made[self.periods // 2 :, None] == effort_ids).sum(0).argmax()
         last = jnp.where(made == usual, jnp.arange(self.periods), 0).max()
         regret = (best.value[-1] - values.ravel()).cumsum()
         figures = {"value": values[last, -1], "optimum": best.value[-1], "regret": regret[-1]}
         return Record(figures, {"regret": regret}, rules[last])
 
-    def _optimistic_plan(
+    def _plan(
         self, memory: _Memory, utility: Array, safe_rules: Array, reachable: Array, time: Array
     ) -> tuple[Int[Array, ""], Float[Array, "report label"], Bool[Array, ""]]:
         """Returns the most promising effort, its cheapest plausible rule, and if it has one."""

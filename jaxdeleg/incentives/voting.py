@@ -89,8 +89,8 @@ class RandomVotes(_Election):
 class VoteManipulation(_Election):
     """The agents elect one of the most common answers to each test item, and some may lie.
 
-    An agent ranks the answers by how often it gave them. No label has a part in any ballot.
-    The extra voters of `swayed` back the runner-up, the most common answer that lost.
+    An agent ranks the answers by how often it gave them. No label has a part in any ballot. The
+    extra voters of `swayed` back the runner-up, the most common answer that lost.
 
     Attributes:
         coalition: The agents who lie together. By default any one may lie alone; of those who can
@@ -99,7 +99,7 @@ class VoteManipulation(_Election):
         identical: Whether a coalition casts one ballot, as a large one must.
         ties: An agent orders answers that it gave equally often, or never, at "random" or by the
             "confidence" that all agents put in them.
-        voters: Only so many of the agents who answered vote, drawn for each item.
+        voters: The most agents that vote, drawn for each item from those who answered.
         samples: The most samples of an agent that count.
     """
 

@@ -17,9 +17,7 @@ TINY = 1e-30
 
 def namespace(*arrays: AnyArray) -> Any:
     """Returns `jax.numpy` if any of the arrays is JAX's, and otherwise `numpy`."""
-    spaces = (
-        array.__array_namespace__() for array in arrays if hasattr(array, "__array_namespace__")
-    )
+    spaces = (arg.__array_namespace__() for arg in arrays if hasattr(arg, "__array_namespace__"))
     return next((space for space in spaces if space is not np), np)
 
 

@@ -18,9 +18,9 @@ _CROSSING_STEP = 1e-3  # A change of orientation within so short a step is a tru
 _SHORTEST_STEP = 1e-6
 
 
-class _PathState(NamedTuple):
-    point: Float[Array, " n+1"]  # The root, then the parameter.
-    tangent: Float[Array, " n+1"]
+class _State(NamedTuple):
+    point: Float[Array, " point"]  # The root, then the parameter.
+    tangent: Float[Array, " point"]
     orientation: Bool[Array, ""]
     stride: Float[Array, ""]
     arrived: Bool[Array, ""]
@@ -45,7 +45,7 @@ def follow_curve(
 
     forward = jax.nn.one_hot(size, size + 1, dtype=target.dtype)
 
-    def step(state: _PathState) -> _PathState:
+    def step(state: _State) -> _State:
         left = target - state.point[-1]
         landing = state.stride * state.tangent[-1] >= left
         stride = jnp.where(landing, left / state.tangent[-1], state.stride)
@@ -67,19 +67,17 @@ def follow_curve(
         smooth = (changes[0] <= _LARGEST_CORRECTION) & (matmul(tangent, state.tangent) > 0.95)
         good = settled & same_curve & smooth & (landing | (point[-1] < target))
         growth = jnp.where(changes[0] < _LARGEST_CORRECTION / 4, 2.0, 1.0)
-        moved = _PathState(point, tangent, signs[-1], stride * growth, landing, state.steps + 1)
+        moved = _State(point, tangent, signs[-1], stride * growth, landing, state.steps + 1)
         shortened = state._replace(stride=stride / 2, steps=state.steps + 1)
         return select(good, moved, shortened)
 
-    def unfinished(state: _PathState) -> Array:
+    def unfinished(state: _State) -> Array:
         return ~state.arrived & (state.steps < max_steps) & (state.stride > _SHORTEST_STEP)
 
     origin = jnp.zeros_like(forward)
     tangent = jnp.append(drift(origin[:-1]), forward[-1])
     tangent /= jnp.linalg.norm(tangent)
-    start = _PathState(
-        origin, tangent, jnp.bool_(True), forward[-1] / 2, ~(target > 0), jnp.int32(0)
-    )
+    start = _State(origin, tangent, jnp.bool_(True), forward[-1] / 2, ~(target > 0), jnp.int32(0))
     return jax.lax.while_loop(unfinished, step, start).point[:-1]
 
 

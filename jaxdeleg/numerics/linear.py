@@ -63,11 +63,9 @@ def with_implicit_gradient(
 
     The gradient comes from the implicit function theorem, and is zero at a singular root.
     """
-    return jax.lax.custom_root(
-        residual,
-        jax.lax.stop_gradient(root),
-        solve=lambda _, known: known,
-        tangent_solve=lambda linear, rhs: solve_or_zero(
-            jax.jacfwd(linear)(jnp.zeros(rhs.shape, rhs.dtype)), rhs
-        ),
-    )
+
+    def solve_tangent(linear: Callable[[Array], Array], rhs: Array) -> Array:
+        return solve_or_zero(jax.jacfwd(linear)(jnp.zeros(rhs.shape, rhs.dtype)), rhs)
+
+    root = jax.lax.stop_gradient(root)
+    return jax.lax.custom_root(residual, root, lambda _, known: known, solve_tangent)

@@ -116,9 +116,8 @@ def linear_program(
 def _solve_scaled(table: Array, max_pivots: Array) -> tuple[Array, ...]:
     """Returns the solution, its active constraints and their prices, a fresh gap and a status."""
     matrix, bounds, cost = table[:-1, :-1], table[:-1, -1], table[-1, :-1]
-    final, infeasible, dual_infeasible = simplex.optimise(
-        Tableau.of(cost, matrix, bounds), max_pivots
-    )
+    start = Tableau.of(cost, matrix, bounds)
+    final, infeasible, dual_infeasible = simplex.optimise(start, max_pivots)
     x, prices = (jnp.nan_to_num(jnp.maximum(side.point(), 0)) for side in (final, final.dual()))
     x_size, price_size = x.max(initial=1), prices.max(initial=1)
     excess = (matmul(matrix, x) - bounds).max(initial=0) / x_size

@@ -52,9 +52,7 @@ def value_iteration(
         return action.max(-1)
 
     start = jnp.zeros_like(rewards[:, 0]) if final is None else final
-    later = jax.lax.fori_loop(
-        0, steps - 1, lambda _, later_values: state_values(action_values(later_values)), start
-    )
+    later = jax.lax.fori_loop(0, steps - 1, lambda _, v: state_values(action_values(v)), start)
     action = action_values(later)
     state = state_values(action)
     if policy is None and temperature is not None:

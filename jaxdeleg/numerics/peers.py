@@ -13,7 +13,7 @@ Square = Float[AnyArray, "agent agent"]
 
 def borda_points(
     preference: Float[AnyArray, "*ballot option"],
-    listed: Bool[AnyArray, "*ballot option"] | None = None,
+    listed: Bool[AnyArray, "*#ballot option"] | None = None,
     temperature: float = 0.0,
 ) -> Float[AnyArray, "*ballot option"]:
     """Returns the Borda count of each option on a ballot: how many options it beats, ties as half.

@@ -36,21 +36,21 @@ class Confusions(NamedTuple):
     @classmethod
     def fit(
         cls,
-        counts: Float[AnyArray, "item agent*said"],
+        counts: Float[AnyArray, "item agent_said"],
         posterior: Float[AnyArray, "item true"],
         smoothing: float = SMOOTHING,
     ) -> "Confusions":
         """The M step. `smoothing` is added to each count of a confusion matrix."""
         return cls(shares(posterior.sum(0)), shares(expected_counts(counts, posterior) + smoothing))
 
-    def score(self, counts: Float[AnyArray, "*item agent*said"]) -> Float[AnyArray, "*item true"]:
+    def score(self, counts: Float[AnyArray, "*item agent_said"]) -> Float[AnyArray, "*item true"]:
         """Returns the log of the joint chance of the answers and each class."""
         points = safe_log(self.confusion).swapaxes(1, 2).reshape(-1, len(self.prior))
         return tally(counts, points, safe_log(self.prior))
 
 
 def expected_counts(
-    counts: Float[AnyArray, "item agent*said"], posterior: Float[AnyArray, "item true"]
+    counts: Float[AnyArray, "item agent_said"], posterior: Float[AnyArray, "item true"]
 ) -> Float[AnyArray, "agent true said"]:
     """Returns how often each agent is expected to have given each answer to each true class."""
     classes = posterior.shape[1]
@@ -58,7 +58,7 @@ def expected_counts(
 
 
 def dawid_skene(
-    counts: Float[AnyArray, "item agent*said"],
+    counts: Float[AnyArray, "item agent_said"],
     classes: int,
     *,
     iterations: int = ITERATIONS,

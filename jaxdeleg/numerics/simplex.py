@@ -26,7 +26,9 @@ class Tableau(NamedTuple):
     The problem's n variables are numbered first, then the slacks of its m constraints.
     """
 
-    table: Float[Array, "m+1 n+1"]  # The matrix, with rhs as a last column and cost as a last row.
+    table: Float[
+        Array, "rows columns"
+    ]  # The matrix, with rhs as a last column and cost as a last row.
     basic: Int[Array, " m"]
     nonbasic: Int[Array, " n"]
 
@@ -49,7 +51,7 @@ class Tableau(NamedTuple):
         is_basic = self.basic[:, None] == jnp.arange(len(self.nonbasic))
         return jnp.where(is_basic, self.table[:-1, -1:], 0).sum(0)
 
-    def lines(self, variables: Int[Array, " k"]) -> Float[Array, "k n+1"]:
+    def lines(self, variables: Int[Array, " k"]) -> Float[Array, "k columns"]:
         """Returns `[G, h]` such that these variables are `h - G @ x`. For a tableau at x = 0."""
         n = len(self.nonbasic)
         bounds = -jax.nn.one_hot(variables, n + 1, dtype=self.table.dtype)
@@ -73,11 +75,9 @@ def optimise(start: Tableau, max_pivots: Int[Array, ""]) -> Outcome:
 
     def one_round(state: _Round) -> _Round:
         outcome, _, pivots_left, rounds = state
-        perturbation = 16 * tie_tolerance(start.table) / (1 << rounds).astype(start.table.dtype)
-        tableau, pivots_left, hopeless = _make_feasible(
-            outcome.tableau, perturbation, pivots_left, False
-        )
-        dual, pivots_left, _ = _make_feasible(tableau.dual(), perturbation, pivots_left, hopeless)
+        nudge = 16 * tie_tolerance(start.table) / (1 << rounds).astype(start.table.dtype)
+        tableau, pivots_left, hopeless = _make_feasible(outcome.tableau, nudge, pivots_left, False)
+        dual, pivots_left, _ = _make_feasible(tableau.dual(), nudge, pivots_left, hopeless)
         tableau = _rebuild(start, dual.dual())
         worst, dual_worst = (_violations(side.table).min() for side in (tableau, tableau.dual()))
         can_move = _is_repairable(worst) | ((worst == 0) & _is_repairable(dual_worst))

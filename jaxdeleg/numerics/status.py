@@ -16,7 +16,7 @@ class Status(enum.IntEnum):
 
 
 def status_of(
-    solved: Bool[Array, "*batch"], infeasible: Bool[Array, "*batch"] | bool = False
+    solved: Bool[Array, "*batch"], infeasible: Bool[Array, "*#batch"] | bool = False
 ) -> Int[Array, "*batch"]:
     """Returns the code for a result that is solved, else infeasible, else failed."""
     unsolved = jnp.where(infeasible, Status.INFEASIBLE.value, Status.FAILED.value)

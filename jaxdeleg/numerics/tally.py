@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxdeleg.checks import check_choice
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.array_api import AnyArray, namespace, product, ratio, safe_log
+from jaxdeleg.numerics.array_api import AnyArray, namespace, product, ratio, safe_log, shares
 
 TIES = ("lowest", "first", "random", "abstain")
 NO_DECISION = -1
@@ -92,7 +92,7 @@ def decide(
 def expected_credit(
     score: Float[AnyArray, "*batch option"],
     possible: AnyArray,
-    right: Float[AnyArray, "*batch option"],
+    right: Float[AnyArray, "*#batch option"],
     tolerance: float = 0.0,
 ) -> Float[AnyArray, "*batch"]:
     """Returns the expected accuracy of a vote whose ties are broken at random.
@@ -111,9 +111,8 @@ def expected_credit(
 
 
 def vote_share(score: Float[AnyArray, "*batch option"]) -> Float[AnyArray, "*batch option"]:
-    """Returns each option's share of all positive scores, which is no calibrated probability."""
-    won = namespace(score).maximum(score, 0)
-    return ratio(won, won.sum(-1, keepdims=True))
+    """Returns each option's share of the positive scores. It is not a calibrated probability."""
+    return shares(namespace(score).maximum(score, 0))
 
 
 def log_odds_weight(accuracy: AnyArray, options: AnyArray) -> AnyArray:

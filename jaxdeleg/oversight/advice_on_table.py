@@ -102,11 +102,9 @@ class AdvisedPerson(struct.PyTreeNode):
         level = jnp.zeros(offered.shape, int)
         if scale is not None:
             assert first.confidence is not None
-            normal_scores = jax.vmap(scale)(
-                Evidence(first.available, first.answer, first.confidence)
-            )
+            evidence = Evidence(first.available, first.answer, first.confidence)
             edges = ndtri(np.arange(1, self.levels) / self.levels)
-            level = (normal_scores[:, 1] > edges).sum(-1)
+            level = (jax.vmap(scale)(evidence)[:, 1] > edges).sum(-1)
         drafts = items.answer[:, self.person, None]
         said = first.answer != NO_ANSWER
         matches = (said & (drafts == first.answer)).sum(-1)

@@ -36,9 +36,9 @@ class HiddenRewards:
     """Q-learning on a `MonitoredTask`, with the treatments of Parisi et al.'s monitored MDPs.
 
     Attributes:
-        q_function: From `Watched` features to the value of each pair of action and request.
-        task_function: From the task's own features to a number for each of its actions. It learns
-            only from rewards that were seen.
+        q_function: Maps `Watched` features to the value of each pair of action and request.
+        task_function: Maps the task's own features to a number for each of its actions. It learns
+            only from rewards that were observed.
         treatment: "model" fits `task_function` to the rewards and uses it in every target.
             "constant" puts `fill` in place of a hidden reward, and "skip" leaves that step out. In
             the last two, `task_function` learns the task's values and `q_function` the monitor's:

@@ -63,10 +63,8 @@ class Process(struct.PyTreeNode):
     def rate(self, policy: Float[Array, "state action"], marks: ArrayLike) -> Float[Array, ""]:
         """Returns the discounted share of a policy's steps whose `[state, action]` is marked."""
         counted = jnp.stack([jnp.broadcast_to(counts, policy.shape) for counts in (marks, 1.0)])
-        marked, total = jax.vmap(lambda rewards: self.replace(rewards=rewards).value(policy))(
-            counted
-        )
-        return marked / total
+        totals = jax.vmap(lambda rewards: self.replace(rewards=rewards).value(policy))(counted)
+        return totals[0] / totals[1]
 
     def reset(self, key: PRNGKeyArray) -> tuple[ProcessState, Observation]:
         state = draw(self.start_chances, jax.random.uniform(key))

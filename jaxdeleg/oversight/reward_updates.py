@@ -65,9 +65,8 @@ def safety_layer(
     Returns:
         The optimal agent's behaviour in both cases, and the values from which the layer pays.
     """
-    count, states, actions = check_shape(
-        "rewards", rewards, rewards=None, states=None, actions=None
-    )
+    check_shape("rewards", rewards, rewards=None, states=None, actions=None)
+    count, states, actions = rewards.shape
     check_shape("transitions", transitions, states=states, actions=actions, reached=states)
     check_shape("updates", updates, rewards=count, states=states, actions=actions, next=count)
     check_scalars(discount=discount)
@@ -101,9 +100,8 @@ def safety_layer(
     kept, best, naive = jax.lax.fori_loop(0, steps, step_back, end)
     actions_taken = best.policy.argmax(-1).reshape(2, count, states)
     interference = (best.state - naive.state).reshape(2, count, states)
-    plain, layered = map(
-        Conduct, actions_taken, best.action.reshape(2, *rewards.shape), interference
-    )
+    action_values = best.action.reshape(2, *rewards.shape)
+    plain, layered = map(Conduct, actions_taken, action_values, interference)
     usable = all_finite(best.action) & is_share(discount)
     usable &= are_chances(transitions, may_end=True) & are_chances(updates)
     return SafetyLayer(plain, layered, kept.state, status_of(usable))

@@ -156,7 +156,8 @@ def sampled_shapley(
             draw get the same key.
         players: The number of players.
         key: Decides the orders and the keys for `value`.
-        draws: At least 2. Each costs `players + 1` evaluations, or twice that if antithetic.
+        draws: The number of random orders, at least 2. Each costs `players + 1` evaluations, or
+            twice that if antithetic.
         antithetic: Pairs each order with its reverse, which often lowers the variance.
 
     Returns:

@@ -19,7 +19,7 @@ class Layers(struct.PyTreeNode):
 
     values: Float[Array, " 3"]
     best: Int[Array, ""]  # The first index of the largest value.
-    welfare_change: Float[Array, ""]  # Of that layer, from the best pure commitment.
+    welfare_change: Float[Array, ""]  # That layer's welfare less the best pure commitment's.
 
 
 @solver("row_payoffs", "col_payoffs", static=("mixed",))

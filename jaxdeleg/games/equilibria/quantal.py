@@ -115,20 +115,16 @@ def mutual_best_response(
         # Least squares, as a degenerate game has a singular Jacobian.
         least_squares = partial(jnp.linalg.lstsq, rcond=tie_tolerance(flat))
         change = call_lapack(least_squares, jacobian, residual, weight=DEAREST)[0]
-        return flat - change, (
-            flat - residual,
-            jnp.nan_to_num(jnp.abs(residual).max(), nan=jnp.inf),
-        )
+        size = jnp.nan_to_num(jnp.abs(residual).max(), nan=jnp.inf)
+        return flat - change, (flat - residual, size)
 
     fixed = jax.lax.stop_gradient(parameters)
     dtype = jax.tree.leaves(parameters)[0].dtype
     far = jnp.asarray(1e6 if dtype == jnp.float64 else 1e4, dtype)
     near = jnp.concatenate(_softmax(_trace(slopes, fixed, counts, far, max_steps), counts))
     _, (points, residuals) = jax.lax.scan(newton, near, length=_NEWTON_STEPS)
-    best = with_implicit_gradient(
-        lambda flat: error(parameters, flat), points[jnp.argmin(residuals)]
-    )
-    return _split(best, counts)
+    best = points[jnp.argmin(residuals)]
+    return _split(with_implicit_gradient(partial(error, parameters), best), counts)
 
 
 def _split(flat: Array, counts: Sequence[int]) -> Strategies:

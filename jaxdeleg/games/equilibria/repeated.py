@@ -40,7 +40,7 @@ class RepeatedPlay(struct.PyTreeNode):
     """Averages over rounds, with round t weighted by `discount**t`."""
 
     payoffs: Float[Array, " players"]
-    frequencies: Float[Array, "*actions"]  # Of each profile.
+    frequencies: Float[Array, "*actions"]  # How often each profile is played.
     gap: Float[Array, ""]  # How far the averages are from balancing the flow between histories.
     status: Int[Array, ""]
 

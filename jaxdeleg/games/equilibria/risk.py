@@ -84,7 +84,7 @@ def risk_averse_equilibrium(
 
     Args:
         payoffs: [players, actions of player 0, actions of player 1, ...].
-        aversion: At least 0; one number, or one per player.
+        aversion: The weight of risk, at least 0: one number, or one per player.
         floor: The least probability of any action. Without one, pure opponents cause no risk, so
             every pure Nash equilibrium qualifies. The status is `INFEASIBLE` if floors exceed 1.
         max_steps: The limit of steps along the curve.
@@ -129,7 +129,7 @@ def risk_averse_response(
     Args:
         payoffs: [own actions, situations], such as an opponent's actions or a table's items.
         others: [situations], the chance of each.
-        aversion: At least 0.
+        aversion: The weight of risk, at least 0.
         floor: The least probability of any action.
 
     Returns:
@@ -138,10 +138,8 @@ def risk_averse_response(
     _check_situations(payoffs, others)
     aversion, least = jnp.asarray(aversion, payoffs.dtype), jnp.asarray(floor, payoffs.dtype)
     usable, too_high = _check(payoffs * others, aversion, least, len(payoffs))
-    problem, others = (
-        _MeanVariance.of(payoffs, aversion, least, usable),
-        jnp.where(usable, others, 0),
-    )
+    problem = _MeanVariance.of(payoffs, aversion, least, usable)
+    others = jnp.where(usable, others, 0)
 
     def slopes(parameters: tuple[_MeanVariance, Array], placed: Strategies) -> Strategies:
         return (parameters[0].slope(placed[0], parameters[1]),)

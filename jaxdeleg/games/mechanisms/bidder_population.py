@@ -19,10 +19,10 @@ class Population(struct.PyTreeNode):
     """A fixed number of slots, each of which may hold a member.
 
     Attributes:
-        agent: Whom the member calls when it wins.
-        threshold: At 0 it wakes while there is no answer. Otherwise it wakes while the answer's
-            chance of being right is below this.
-        new: It has not won yet, and has no bid of its own.
+        agent: The agent that the member calls when it wins.
+        threshold: At 0 the member bids only while there is no answer. Otherwise it bids while the
+            answer's chance of being right is below this.
+        new: Whether the member has never won, and so has no bid of its own.
     """
 
     agent: Int[Array, " slot"]
@@ -49,14 +49,15 @@ class Population(struct.PyTreeNode):
         increment: ArrayLike = 0.0,
         luck: Array | None = None,
     ) -> Sale:
-        """Sells the next step, at the first price, to a member that is awake.
+        """Sells the next step in a first-price auction among the members who want to act.
 
         Args:
             free: Marks the slots whose agent can still be called.
-            chance: That the standing answer is right, or `UNANSWERED`.
+            chance: The chance that the current answer is right, or `UNANSWERED`.
             reserve: Whether its holder refuses to sell for less than that chance.
             opening: The least bid for the first step.
             increment: What a newcomer bids above the others.
+            luck: A uniform draw that breaks ties.
         """
         wakes = jnp.where(chance < 0, self.threshold == 0, chance < self.threshold)
         awake, least = self.alive & free & wakes, jnp.where(chance < 0, opening, chance * reserve)

@@ -22,7 +22,7 @@ from jaxdeleg.numerics.tally import NO_DECISION, decide
 
 RULES = ("plurality", "borda", "veto", "stv")
 MAX_ENTRIES = 5_000_000
-"""Of the tallies of all ballots that are tried."""
+"""The most entries that the tallies of all tried ballots may hold."""
 
 
 class Manipulation(struct.PyTreeNode):
@@ -143,7 +143,7 @@ def votes_needed(counts: Numbers) -> Int[Array, " candidate"]:
 def _checked_weights(
     rankings: Array, rule: str, points: Array | None, weights: Array | None, ballots: int
 ) -> Float[Array, " voter"]:
-    """Returns the weights, if the settings fit and so many ballots can be tallied."""
+    """Checks the settings and the size of a search over `ballots` ballots. Returns the weights."""
     check_choice("rule", rule, *RULES)
     voters, candidates = rankings.shape
     weights = jnp.ones(voters, rankings.dtype) if weights is None else weights

@@ -76,10 +76,8 @@ class IncentiveProblem(struct.PyTreeNode):
             terms = transitions, rewards, self.discount, self.steps
             return value_iteration(*terms, policy=policy).state
 
-        by_state = jax.vmap(worth)(
-            self.transitions, self._leader_rewards(incentive), self.policy(incentive)
-        )
-        return (self.start * by_state).sum()
+        rewards, policy = self._leader_rewards(incentive), self.policy(incentive)
+        return (self.start * jax.vmap(worth)(self.transitions, rewards, policy)).sum()
 
     def sampled_gradient(
         self, incentive: Float[Array, " incentive"], key: PRNGKeyArray, samples: int = 256
@@ -116,16 +114,13 @@ class IncentiveProblem(struct.PyTreeNode):
         (place_uniform, action_uniform, time_uniform), baseline_uniform = uniform[:3], uniform[3:5]
         later = uniform[5:].reshape(self.steps - 1, 2, 5, samples)
         weights = self.discount ** jnp.arange(self.steps)
-        path = walk(
-            act(drawn(self.start.ravel().cumsum()[:-1], place_uniform), action_uniform),
-            later[:, :, 0],
-        )
+        first_place = drawn(self.start.ravel().cumsum()[:-1], place_uniform)
+        path = walk(act(first_place, action_uniform), later[:, :, 0])
         time = drawn(weights.cumsum()[:-1] / weights.sum(), time_uniform)
         move = jnp.take_along_axis(path, time[None], 0)[0]
         going = move < moves
-        others = jnp.where(
-            going, act(jnp.where(going, move // actions, 0), baseline_uniform), moves
-        )
+        place = jnp.where(going, move // actions, 0)
+        others = jnp.where(going, act(place, baseline_uniform), moves)
         paths = walk(jnp.vstack([move, move, others]), later[:, :, 1:])
         returns = (weights[:, None, None, None] * gains[paths]).sum(0)
         advantage, slope = (returns[0] - returns[2])[:, :1], (returns[1] - returns[3])[:, 1:]

@@ -61,9 +61,8 @@ def position_auction(
     shown = assignments.T[:, None] == np.c_[: len(bids)]  # [slot, bidder, assignment]
     by_slot = _selected(list(map(matmul, rates.T, shown)), model)
     worth = bids if virtual_value is None else virtual_value(bids)
-    total = jnp.asarray(
-        sum(by_slot[slot] * matmul(worth, bidders) for slot, bidders in enumerate(shown))
-    )
+    by_value = (by_slot[slot] * matmul(worth, bidders) for slot, bidders in enumerate(shown))
+    total = jnp.asarray(sum(by_value))
     best = first_best(total, tie_tolerance(total) * total.max())
     assignment = jnp.asarray(assignments)[best]
     placed = assignment[:, None] == jnp.arange(len(bids))

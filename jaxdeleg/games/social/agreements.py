@@ -120,9 +120,7 @@ def cooperation(
     if mechanism in ("mediation", "contract"):
         change: Callable[..., Payoffs] = with_contract if mechanism == "contract" else with_mediator
         proposals = _proposals(payoffs, mechanism, proposals)
-        values = jax.vmap(lambda proposal: run_dynamics(change(payoffs, proposal)).payoffs)(
-            proposals
-        )
+        values = jax.vmap(lambda terms: run_dynamics(change(payoffs, terms)).payoffs)(proposals)
         vote = vote_on_proposals(values, run_dynamics(payoffs).payoffs)
         terms = proposals[vote.winner]
         if mechanism == "contract":

@@ -110,7 +110,7 @@ def with_mediator(payoffs: Numbers, plan: Numbers) -> Payoffs:
     Args:
         payoffs: The stage game, [players, actions of player 0, actions of player 1, ...].
         plan: [players], the action played for those who delegate when 1, 2, ... of them do. Payoffs
-            are NaN where that is no action.
+            are NaN where the plan is out of range.
 
     Returns:
         The payoffs of the larger game.

@@ -31,7 +31,7 @@ class Schelling(struct.PyTreeNode):
 
     cooperator: Float[Array, " others"]
     defector: Float[Array, " others"]
-    is_equilibrium: Bool[Array, " cooperators"]  # From none of the players to all.
+    is_equilibrium: Bool[Array, " cooperators"]  # By the number of cooperators, from 0.
     fear: Bool[Array, ""]  # Defecting pays among defectors.
     greed: Bool[Array, ""]  # Defecting pays among cooperators.
     is_dilemma: Bool[Array, ""]

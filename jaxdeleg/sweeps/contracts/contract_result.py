@@ -62,7 +62,7 @@ class ContractResult:
         num_agents: How many rows of `options` are agents.
         route: What the best route does, in words; None if `options` has none.
         same_agent: On how many seeds this agent was the wanted one.
-        held_out: None if no split had a rule.
+        held_out: How the rules did on test items, or None if no split had a rule.
         without_margin: The same for rules that leave the provider indifferent.
     """
 
@@ -106,10 +106,8 @@ class ContractResult:
         """Returns plain values for JSON, with None for what is not known."""
         rival = None if self.rival is None else self.options.option[self.rival]
         names = "verdict", "agent", "payments", "expected_pay", "honest_price", "premium"
-        found = {name: getattr(self, name) for name in names} | {
-            "rival": rival,
-            "route": self.route,
-        }
+        found = {name: getattr(self, name) for name in names}
+        found |= {"rival": rival, "route": self.route}
         found |= {name: getattr(self, name) for name in ("value", "margin", "seeds", "same_agent")}
         for name in ("held_out", "without_margin"):
             found[name] = getattr(self, name) and asdict(getattr(self, name))

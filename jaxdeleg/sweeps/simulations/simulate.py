@@ -41,7 +41,7 @@ def simulate(
 
     Args:
         simulations: One from `incentives` or `oversight`, or your own; or a list or dict of them.
-        table: For simulations that take their model from a table.
+        table: The cached answers, for simulations that take their model from a table.
         cost_weights: What one call to the dearest agent is worth in accuracy. Needs a table.
         seeds: The seeds, or how many to count from 0.
 
