@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from jaxdeleg.cli import aggregate, bench, contract, inspect, policies, run, solve
+from jaxdeleg.cli import aggregate, bench, contract, inspect, policies, recommend, run, solve
 from jaxdeleg.cli.terminal import plain
 from jaxdeleg.errors import InputError
 from jaxdeleg.runner.garbage import rare_collections
@@ -19,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run.run)
+app.command()(recommend.recommend)
 app.command()(inspect.inspect)
 app.command()(aggregate.aggregate)
 app.command()(contract.contract)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxdeleg.cli import table_options
+from jaxdeleg.cli import goal_options, table_options
 from jaxdeleg.cli.compile_cache import use_compile_cache
 from jaxdeleg.cli.output import DEFAULT_OUT, UNFINISHED, output_folder, publish
 from jaxdeleg.cli.summary import paragraph, show_summary
@@ -52,23 +52,11 @@ def run(
             "dqn.loop.learning_rate=0.001,0.003. Repeat it for more settings.",
         ),
     ] = None,
-    baseline: Annotated[
-        str | None,
-        typer.Option(
-            metavar="AGENT", help="The agent to match for less. By default, the most accurate."
-        ),
-    ] = None,
-    margin: Annotated[
-        str,
-        typer.Option(metavar="SHARE", help="The loss of accuracy that a saving must rule out."),
-    ] = "0.01",
-    budget: Annotated[
-        str | None,
-        typer.Option(
-            metavar="MEAN_COST",
-            help="Recommend the most accurate policy within this mean cost per item instead.",
-        ),
-    ] = None,
+    reference: goal_options.Reference = None,
+    baseline: goal_options.Baseline = None,
+    margin: goal_options.Margin = None,
+    budget: goal_options.Budget = None,
+    max_latency: goal_options.MaxLatency = None,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -91,11 +79,7 @@ def run(
     names = None if policies is None else [each for each in policies.split(",") if each.strip()]
     splits = number("--seeds", seeds, int)
     values = grid_values(grid or [])
-    goal = (
-        baseline,
-        number("--margin", margin, float),
-        None if budget is None else number("--budget", budget, float),
-    )
+    wanted = goal_options.given(baseline, margin, budget, max_latency)
     if any(":" in name for name in names or ()):
         sys.path.insert(0, str(Path.cwd()))
     with _ending_on_ctrl_c() as unfinished, ExitStack() as stack:
@@ -112,9 +96,9 @@ def run(
         checkpoint = (folder or Path()) / UNFINISHED
         unfinished += [checkpoint] if folder else []
         from jaxdeleg.sweeps import sweep
-        from jaxdeleg.sweeps.verdict.comparison import check_goal
+        from jaxdeleg.sweeps.verdict.goal import Goal
 
-        check_goal(table, *goal)
+        Goal(**wanted).check(table)
         use_compile_cache()
         with _progress_bars() as progress, writing(checkpoint):
             result = sweep(
@@ -123,16 +107,19 @@ def run(
                 cost_weights=weights,
                 seeds=splits,
                 grid=values,
+                reference=reference,
                 checkpoint=checkpoint,
                 progress=progress,
             )
         if folder is None:
             return
-        from jaxdeleg import report
+        from jaxdeleg.report.folder import write_run
+        from jaxdeleg.report.text_tables import Overview
 
-        savings, options = result.savings(*goal), {"tables": tables, **reading}
-        written = publish(folder, lambda draft: report.write(result, savings, draft, options))
-    show_summary(result, savings)
+        savings = result.savings(**wanted)
+        overview = Overview.of(result, {"tables": tables, **reading})
+        written = publish(folder, lambda draft: write_run(result, overview, savings, draft))
+    show_summary(overview, savings)
     paragraph(f"Wrote {folder}: {', '.join(written)}")
 
 

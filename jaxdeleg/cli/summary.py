@@ -1,50 +1,64 @@
 """What `jaxdeleg run` prints when it is done."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jaxdeleg.cli.terminal import console, plain, say, show_table
 
 if TYPE_CHECKING:
-    from jaxdeleg.sweeps import Savings, SweepResult
+    import pandas as pd
+
+    from jaxdeleg.report.text_tables import Overview
+    from jaxdeleg.sweeps import Savings
 
 _MAX_GROUPS = 5
 _WIDEST = 100
 
 
-def show_summary(result: "SweepResult", savings: "Savings") -> None:
+def show_summary(overview: "Overview", savings: "Savings") -> None:
     """Prints the policies, the notes and, last, where the eye ends up, the verdict."""
     from jaxdeleg.report import text_tables
 
-    summary = result.summary()
-    paragraph(f"{result.table.name}: {text_tables.sizes(result)}")
+    paragraph(f"{overview.record['table']['name']}: {overview.sizes}")
     say()
-    grids = text_tables.policies(summary)
+    grids = text_tables.policies(overview.summary)
     rows: list[list[str]] = []
     for weight, grid in grids:
-        rows += [[]] * bool(rows)
-        rows += [
-            [name, "" if index else f"{weight:g}", *figures]
-            for index, (name, *figures) in enumerate(grid.rows)
-        ]
-    show_table(["Policy", "Weight", *grid.headers[1:]], rows)
+        rows += [*[[]] * bool(rows), [f"Weight {weight:g}:"], *grid.rows]
+    show_table(grid.headers, rows)
     say()
     paragraph(
         "Means on test items, ± a 95% interval. Weight: what a call to the dearest agent is worth "
-        f"in accuracy. Gain: the paired difference in utility from {summary.versus.iloc[0]}."
+        "in accuracy. Gain: the paired difference in utility from "
+        f"{overview.summary.versus.iloc[0]}."
     )
-    for note in text_tables.notes(result, savings, summary):
+    show_verdict(overview.notes(savings), savings)
+
+
+def show_verdict(notes: Sequence[str], savings: "Savings") -> None:
+    """Prints the notes, the recommendation beside the baseline, and the verdict in words."""
+    from jaxdeleg.report import text_tables
+
+    for note in notes:
         paragraph(f"- {note}", indent="  ")
     say()
     show_table(*text_tables.comparison(savings))
-    if savings.groups is not None:
-        say()
-        show_table(*text_tables.groups(savings.groups[:_MAX_GROUPS]))
-        if len(savings.groups) > _MAX_GROUPS:
-            say(f"These are the worst {_MAX_GROUPS} of the {len(savings.groups):,} in groups.csv.")
+    show_groups(savings.groups, "in groups.csv")
     say()
     paragraph(savings.sentence)
     paragraph(text_tables.saved(savings))
+
+
+def show_groups(groups: "pd.DataFrame | None", where: str) -> None:
+    """Prints the worst groups, and `where` the others are."""
+    from jaxdeleg.report import text_tables
+
+    if groups is not None:
+        say()
+        show_table(*text_tables.groups(groups[:_MAX_GROUPS]))
+        if len(groups) > _MAX_GROUPS:
+            say(f"These are the worst {_MAX_GROUPS} of the {len(groups):,} {where}.")
 
 
 def paragraph(text: str, indent: str = "") -> None:

@@ -1,5 +1,6 @@
-"""A sweep's figures."""
+"""The plot of accuracy against cost."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,66 +10,87 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxdeleg.formatting import amount
-from jaxdeleg.report.style import COLOURS, GREY, INK, MARKERS, short, styled, width
-from jaxdeleg.sweeps import Savings, SweepResult
+from jaxdeleg.report.style import COLOURS, GREY, INK, MARKERS, image, short, styled, width
+from jaxdeleg.sweeps import Savings
 from jaxdeleg.tables import AnswerTable
 
-MAX_CURVES = 6
 MAX_LABELS = 12
+SIZE, LEGEND_COLUMNS, LEGEND_ROW = (8.0, 4.3), 4, 0.22
+"""In inches: the figure without its legend, and the height of a row of that."""
 
 
 @styled()
-def frontier(table: AnswerTable, summary: pd.DataFrame, savings: Savings) -> Figure:
-    """Accuracy against cost on test items, with intervals, beside each agent alone."""
-    figure = Figure(figsize=(9, 4.8))
-    axes = figure.add_axes((0.085, 0.11, 0.7, 0.86))
+def frontier(summary: pd.DataFrame, savings: Savings) -> bytes:
+    """Returns a PNG of accuracy against cost: each policy, each agent alone, and the verdict."""
+    figure, table = Figure(), savings.ladder.table
+    axes = figure.add_axes((0, 0, 1, 1))
     legend, title = [], None
     utility = summary.groupby("policy").utility.mean()
     if len(utility) > len(COLOURS):
-        title = f"The best {len(COLOURS)} of {len(utility)}"
+        title = f"The best {len(COLOURS)} of {len(utility)} policies"
         summary = summary[summary.policy.isin(utility.nlargest(len(COLOURS)).index)]
     for index, (name, rows) in enumerate(summary.groupby("policy", sort=False)):
         rows, colour = rows.sort_values("cost_weight"), COLOURS[index % len(COLOURS)]
-        axes.vlines(rows.cost, rows.accuracy_low, rows.accuracy_high, colour, lw=1, alpha=0.35)
-        paid = rows[rows.cost_low > 0]  # An interval down to 0 would cross a whole log axis.
-        axes.hlines(paid.accuracy, paid.cost_low, paid.cost_high, colour, lw=1, alpha=0.35)
-        style: dict[str, Any] = {"ms": 6.5, "mec": "white", "mew": 0.7, "lw": 1.3 if index else 2}
+        axes.vlines(rows.cost, rows.accuracy_low, rows.accuracy_high, colour, lw=1, alpha=0.3)
+        style: dict[str, Any] = {"ms": 6, "mec": "white", "mew": 0.7, "lw": 1.2, "zorder": 3}
         marker = MARKERS[index % len(MARKERS)] + "-"
-        line = axes.plot(
-            rows.cost, rows.accuracy, marker, c=colour, zorder=3 + (not index), **style
-        )
-        legend.append((line[0], short(name, 18) + "\n(online)" * bool(rows.online.any())))
+        line = axes.plot(rows.cost, rows.accuracy, marker, c=colour, **style)
+        legend.append((line[0], short(f"{name}{' (online)' * bool(rows.online.any())}", 22)))
 
-    base = savings.baseline_cost, savings.baseline_accuracy
-    axes.axhline(base[1], color=INK, lw=0.7, ls=(0, (4, 4)), alpha=0.6)
-    ring = axes.plot(*base, "o", ms=13, mfc="none", mec=INK, mew=1.3, zorder=5)
-    star = axes.plot(savings.cost, savings.accuracy, "*", ms=16, c="#ffd23f", mec=INK, zorder=6)
-    legend += [(star[0], "recommendation"), (ring[0], f"baseline:\n{short(savings.baseline, 18)}")]
-    if savings.budget is not None:
-        legend.append((axes.axvline(savings.budget, color=INK, lw=1, ls=":"), "budget"))
-
-    least = min(summary.accuracy_low.min(), savings.accuracy, base[1])
-    most = max(summary.accuracy_high.max(), savings.accuracy, base[1])
-    agents = agent_figures(table)
-    # Far weaker agents would squeeze the policies into a corner.
-    agents = agents[agents.accuracy >= least - max(most - least, 0.02) / 4]
+    worst = savings.baseline_accuracy + savings.difference_low
+    floor = savings.baseline_accuracy - savings.margin
+    least = min(summary.accuracy_low.min(), worst, max(floor, 0))
+    most = max(summary.accuracy_high.max(), savings.accuracy, savings.baseline_accuracy)
+    least -= max(most - least, 0.02) / 4  # Far weaker points would squeeze these into a corner.
+    agents, ladder = agent_figures(table), _ladder_points(savings)
+    agents, ladder = agents[agents.accuracy >= least], ladder[ladder.accuracy >= least]
     dots = axes.plot(agents.cost, agents.accuracy, "o", ms=3.5, c=GREY, zorder=2)
-    legend.append((dots[0], "an agent alone"))
+    legend += [(dots[0], "an agent alone"), *_draw_verdict(axes, savings, ladder)]
 
-    costs = np.r_[summary.cost, agents.cost, savings.cost, base[0]]
+    costs = np.r_[summary.cost, agents.cost, ladder.cost, savings.cost, savings.baseline_cost]
     _cost_axis(axes, costs, "Mean cost per item" if table.priced else "Mean calls per item")
     axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%" * bool(value <= 1))
-    axes.set_ylabel("Accuracy on test items")
-    axes.legend(
-        *zip(*legend, strict=True),
-        loc="upper left",
-        bbox_to_anchor=(1.02, 1),
-        labelspacing=0.9,
-        title=title,
-    )
+    axes.set_ylabel(f"{savings.measure.title()} on held-out items")
+    below = LEGEND_ROW * (math.ceil(len(legend) / LEGEND_COLUMNS) + bool(title)) + 0.15
+    height = SIZE[1] + below
+    figure.set_size_inches(SIZE[0], height)
+    axes.set_position((0.09, (below + 0.5) / height, 0.89, (SIZE[1] - 0.58) / height))
+    figure.legend(*zip(*legend, strict=True), loc="lower center", ncols=LEGEND_COLUMNS, title=title)
     others = agents.drop(savings.baseline, errors="ignore").sort_values("accuracy", ascending=False)
-    _name_agents(axes, others, summary)
-    return figure
+    _name_agents(axes, others, pd.concat([summary[["cost", "accuracy"]], ladder]))
+    return image(figure)
+
+
+def _ladder_points(savings: Savings) -> pd.DataFrame:
+    """Returns the cost and accuracy of each rung of the learner that is recommended."""
+    family = next((rung.family for rung, _ in savings.parts if rung.cost_weights), None)
+    own = (rung.outcomes for rung in savings.ladder.rungs if rung.family == family)
+    points = np.reshape([(rung.cost.mean(), rung.score.mean()) for rung in own], (-1, 2))
+    return pd.DataFrame(points, columns=["cost", "accuracy"]).sort_values("cost")
+
+
+def _draw_verdict(axes: Axes, savings: Savings, ladder: pd.DataFrame) -> list[tuple[Any, str]]:
+    """Draws the baseline, the margin, and the recommendation on its ladder; returns their keys."""
+    level, keys = savings.baseline_accuracy, []
+    if len(ladder):
+        line = axes.plot(ladder.cost, ladder.accuracy, ".-", c=INK, lw=1, ms=4, zorder=4)
+        keys.append((line[0], "the verdict's ladder"))
+    axes.vlines(
+        savings.cost, level + savings.difference_low, savings.accuracy, INK, lw=1.6, zorder=5
+    )
+    star = axes.plot(savings.cost, savings.accuracy, "*", ms=17, c="#ffd23f", mec=INK, zorder=6)
+    ring = axes.plot(
+        savings.baseline_cost, level, "o", ms=13, mfc="none", mec=INK, mew=1.3, zorder=5
+    )
+    band = axes.axhspan(max(level - savings.margin, 0), level, fc=COLOURS[2], alpha=0.1, zorder=1)
+    keys += [
+        (star[0], "recommendation"),
+        (ring[0], short(savings.baseline, 22)),
+        (band, "the margin"),
+    ]
+    if savings.budget is not None:
+        keys.append((axes.axvline(savings.budget, color=INK, lw=1, ls=":"), "budget"))
+    return keys
 
 
 def agent_figures(table: AnswerTable) -> pd.DataFrame:
@@ -112,7 +134,7 @@ def _name_agents(axes: Axes, agents: pd.DataFrame, summary: pd.DataFrame) -> Non
     taken = [(x - 0.004, x + 0.004, y) for x, y in markers]
     for name, (x, y) in zip(agents.index[:MAX_LABELS], places, strict=False):
         text = short(name)
-        length = 0.0105 * width(text)
+        length = 0.0095 * width(text)
         for left, align in ((x + 0.015, "left"), (x - 0.015 - length, "right")):
             if 0 < left < 1 - length and not any(
                 abs(y - level) < 0.028 and start - length < left < end
@@ -123,48 +145,3 @@ def _name_agents(axes: Axes, agents: pd.DataFrame, summary: pd.DataFrame) -> Non
                 anchor = left + length * (align == "right")
                 axes.text(anchor, y, text, style, transform=axes.transAxes)
                 break
-
-
-@styled()
-def calibration(bins: pd.DataFrame) -> Figure:
-    """How often the recommendation is right, against the probability that it states."""
-    figure, axes = _small_figure()
-    start = max(np.floor(10 * bins[["stated", "right"]].min().min() - 0.2) / 10, 0)
-    axes.plot([start, 1], [start, 1], c=GREY, lw=1, ls=(0, (4, 4)))
-    axes.plot(bins.stated, bins.right, c=COLOURS[0], lw=1.2)
-    sizes = 15 + 300 * bins.share
-    axes.scatter(bins.stated, bins.right, sizes, COLOURS[0], ec="white", zorder=3, clip_on=False)
-    axes.set(xlabel="Stated probability", ylabel="Share that is right")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(lambda value, _: f"{value:.0%}")
-    return figure
-
-
-@styled()
-def learning_curves(result: SweepResult, policy: str) -> Figure:
-    """Validation utility during training: the mean over seeds, and the middle 80% of them."""
-    figure, axes = _small_figure()
-    metrics = result.trials[policy].metrics
-    columns = np.argsort(result.cost_weights)[spread_out(len(result.cost_weights), MAX_CURVES)]
-    for column, colour in zip(columns, COLOURS, strict=False):
-        updates, curves = metrics["updates"][0, column], np.asarray(metrics["curve"][:, column])
-        axes.fill_between(updates, *np.quantile(curves, [0.1, 0.9], 0), fc=colour, alpha=0.12)
-        label = f"{result.cost_weights[column]:g}"
-        axes.plot(updates, curves.mean(0), "o-", c=colour, ms=3, label=label)
-    axes.legend(title="Cost weight", ncols=3, loc="lower right", fontsize=8.5, title_fontsize=8.5)
-    low, high = axes.get_ylim()
-    axes.set(xlabel="Updates", ylabel="Utility on validation items")
-    axes.set_ylim(low - 0.25 * (high - low), high)
-    axes.locator_params(nbins=6)
-    return figure
-
-
-def spread_out(count: int, most: int) -> np.ndarray:
-    """Returns up to `most` evenly spaced positions below `count`."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
-
-
-def _small_figure() -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(4.5, 3.5))
-    return figure, figure.add_axes((0.16, 0.14, 0.81, 0.83))

@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Literal
 
 import matplotlib
 from anyascii import anyascii
@@ -32,7 +31,6 @@ STYLE = {
     "xtick.major.size": 0,
     "ytick.major.size": 0,
     "legend.frameon": False,
-    "svg.hashsalt": "jaxdeleg",
 }
 FONTS = (
     "DejaVu Sans",
@@ -52,10 +50,10 @@ def styled() -> Iterator[None]:
 
 
 @styled()
-def image(figure: Figure, format: Literal["png", "svg"]) -> bytes:
-    """Returns the bytes of a figure's file, which grows to hold a legend of long names."""
+def image(figure: Figure) -> bytes:
+    """Returns the bytes of a figure's PNG file."""
     file = io.BytesIO()
-    figure.savefig(file, format=format, dpi=160, bbox_inches="tight", metadata={"Date": None})
+    figure.savefig(file, format="png", dpi=160, pil_kwargs={"compress_level": 3})
     return file.getvalue()
 
 

@@ -1,6 +1,9 @@
 """Tables and sentences as text, which the terminal and the page both show."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -10,7 +13,7 @@ from jaxdeleg.messages import counted
 from jaxdeleg.serve.codec import encode
 from jaxdeleg.serve.live import parts_of
 from jaxdeleg.sweeps import Savings, SweepResult
-from jaxdeleg.tables.description import notes as table_notes
+from jaxdeleg.sweeps.result_files import load_results, record_of
 
 
 class Grid(NamedTuple):
@@ -20,14 +23,55 @@ class Grid(NamedTuple):
     rows: list[list[str]]
 
 
-def sizes(result: SweepResult) -> str:
-    """Says how large the table and the sweep are."""
-    table, parts = result.table, (f"{part.shape[1]:,}" for part in result.splits)
-    return (
-        f"{counted(len(table.items), 'item')}, {counted(len(table.agents), 'agent')}; "
-        f"{counted(len(result.seeds), 'seed')}, each split "
-        "{} train, {} validation, {} test".format(*parts)
-    )
+@dataclass(frozen=True, eq=False)
+class Overview:
+    """What a report tells of a sweep apart from the verdict. A run's folder holds all of it.
+
+    Attributes:
+        record: The content of `run.json`.
+        summary: `SweepResult.summary()`.
+    """
+
+    record: Mapping[str, Any]
+    summary: pd.DataFrame
+
+    @classmethod
+    def of(cls, result: SweepResult, options: Mapping[str, Any] | None = None) -> Self:
+        """Returns a sweep's overview. `options` say how its table was read."""
+        return cls(record_of(result) | {"options": options or {}}, result.summary())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Returns the overview of a finished run."""
+        summary = load_results(folder, "summary")
+        record, summary.attrs = summary.attrs, {}
+        return cls(record, summary)  # type: ignore[arg-type]
+
+    @property
+    def sizes(self) -> str:
+        """Says how large the table and the sweep are."""
+        table, parts = self.record["table"], self.record["split"]
+        return (
+            f"{counted(table['items'], 'item')}, {counted(len(table['agents']), 'agent')}; "
+            f"{counted(len(self.record['seeds']), 'seed')}, each split "
+            + ", ".join(f"{size:,} {part}" for part, size in parts.items())
+        )
+
+    def notes(self, savings: Savings) -> list[str]:
+        """Returns the fallbacks, the policies left out, and all notes, a sentence each."""
+        seeds, fallbacks = len(self.record["seeds"]), []
+        for name, rows in self.summary[self.summary.fallback > 0].groupby("policy", sort=False):
+            counts = ", ".join(
+                f"{round(row.fallback * seeds)} of {seeds} seeds at cost weight {row.cost_weight:g}"
+                for row in rows.itertuples()
+            )
+            fallbacks.append(f"{name} took the fallback to best-single in {counts}.")
+        reasons = pd.Series(dict(self.record["left_out"]), dtype=object)
+        left_out = [
+            f"Left out {', '.join(names.index)}: {reason}."
+            for reason, names in reasons.groupby(reasons, sort=False)
+        ]
+        return [*fallbacks, *left_out, *self.record["notes"], *savings.notes]
 
 
 def policies(summary: pd.DataFrame) -> list[tuple[float, Grid]]:
@@ -55,19 +99,26 @@ def policies(summary: pd.DataFrame) -> list[tuple[float, Grid]]:
 
 
 def comparison(savings: Savings) -> Grid:
-    """Returns the recommendation's figures above the baseline's."""
-    cost = f"{amount(savings.cost)} ({amount(savings.cost_low)} to {amount(savings.cost_high)})"
-    columns = [
-        ["On test items", "recommendation", savings.baseline],
-        ["Accuracy", f"{savings.accuracy:.1%}", f"{savings.baseline_accuracy:.1%}"],
-        ["Cost", cost, amount(savings.baseline_cost)],
+    """Returns the recommendation's figures beside the baseline's."""
+
+    def row(name: str, own: float, baseline: float) -> list[str]:
+        return [name, amount(own), amount(baseline)]
+
+    cost = "Cost" if savings.priced else "Calls"
+    rows = [
+        [savings.measure.title(), f"{savings.accuracy:.1%}", f"{savings.baseline_accuracy:.1%}"],
+        row(f"{cost} for 1,000 items", 1000 * savings.cost, 1000 * savings.baseline_cost),
     ]
-    if savings.budget is not None:
-        columns.append(["Budget", amount(savings.budget), ""])
-    if savings.latency is not None and savings.baseline_latency is not None:
-        columns.append(["Latency", amount(savings.latency), amount(savings.baseline_latency)])
-    headers, *rows = map(list, zip(*columns, strict=True))
-    return Grid(headers, rows)
+    if not savings.is_baseline:
+        interval = f"{percent(savings.saving_low)} to {percent(savings.saving_high)}"
+        rows.append(["Saving", f"{percent(savings.saving)} ({interval})", ""])
+    for name, own, baseline in (
+        ("Mean latency", savings.latency, savings.baseline_latency),
+        ("95th percentile", savings.latency_p95, savings.baseline_latency_p95),
+    ):
+        if own is not None and baseline is not None:
+            rows.append(row(name, own, baseline))
+    return Grid([f"On {counted(savings.items, 'item')}", "Recommendation", savings.baseline], rows)
 
 
 def groups(frame: pd.DataFrame) -> Grid:
@@ -97,29 +148,9 @@ def why_unsaved(savings: Savings) -> str | None:
 
 
 def saved(savings: Savings) -> str:
-    """Says which policy is saved, and whether the check supports it."""
+    """Says which policy is saved, and what it must be told of an item."""
     choice = savings.choice
-    sentence = f"The saved policy is {choice} (seed {choice.seed})."
     if reason := why_unsaved(savings):
-        sentence = f"The recommendation is {choice}. It was not saved ({reason})."
-    is_baseline = savings.shares[choice.row, 0] == 1
-    if savings.status == "shown" or savings.budget is not None or is_baseline:
-        return sentence
-    return f"{sentence} Validation chose it, but the test items do not show a saving."
-
-
-def notes(result: SweepResult, savings: Savings, summary: pd.DataFrame) -> list[str]:
-    """Returns the fallbacks, the policies left out, and all notes, a sentence each."""
-    seeds, fallbacks = len(result.seeds), []
-    for name, rows in summary.dropna(subset="fallback").groupby("policy", sort=False):
-        counts = ", ".join(
-            f"{round(row.fallback * seeds)} of {seeds} seeds at cost weight {row.cost_weight:g}"
-            for row in rows[rows.fallback > 0].itertuples()
-        )
-        fallbacks.append(f"{name} took the fallback to best-single in {counts or 'no seed'}.")
-    reasons = pd.Series(dict(result.left_out), dtype=object)
-    left_out = [
-        f"Left out {', '.join(names.index)}: {reason}."
-        for reason, names in reasons.groupby(reasons, sort=False)
-    ]
-    return [*fallbacks, *left_out, *result.notes, *savings.notes, *table_notes(result.table)]
+        return f"The recommendation is {choice}. It was not saved ({reason})."
+    needs = " and ".join(feature.name for feature in choice.table.inputs)
+    return f"The saved policy is {choice}." + f" Give it each item's {needs}." * bool(needs)

@@ -16,7 +16,7 @@ from jaxdeleg.checks import check_range
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.serve.codec import decode, encode
-from jaxdeleg.serve.live import Choice, LivePolicy, Part, parts_of
+from jaxdeleg.serve.live import Choice, LivePolicy, Part, SavedGoal, parts_of
 from jaxdeleg.serve.migrations import VERSION, upgrade_description
 from jaxdeleg.serve.program import check_not_forked
 from jaxdeleg.serve.roster import Agent, Roster
@@ -41,6 +41,15 @@ class Savings(Protocol):
     @property
     def sentence(self) -> str: ...
 
+    @property
+    def baseline(self) -> str: ...
+
+    @property
+    def margin(self) -> float: ...
+
+    @property
+    def reference(self) -> str | None: ...
+
 
 def save_policy(choice: Choice | Savings, folder: str | PathLike[str]) -> Path:
     """Saves `result.savings()`'s recommendation, or any `result.choice(...)`, in a new folder.
@@ -56,8 +65,10 @@ def save_policy(choice: Choice | Savings, folder: str | PathLike[str]) -> Path:
             f"save_policy takes result.savings() or result.choice(...), "
             f"not a {type(choice).__name__}"
         )
-    verdict = choice.sentence if isinstance(choice, Savings) else None
-    choice = choice.choice if isinstance(choice, Savings) else choice
+    verdict = goal = None
+    if isinstance(choice, Savings):
+        goal = SavedGoal(choice.baseline, choice.margin, choice.reference)._asdict()
+        verdict, choice = choice.sentence, choice.choice
     arrays: dict[str, np.ndarray] = {}
     roster = Roster.of(choice.table, choice.train)
     description = {
@@ -66,6 +77,7 @@ def save_policy(choice: Choice | Savings, folder: str | PathLike[str]) -> Path:
         "jaxdeleg": __version__,
         "seed": choice.seed,
         "verdict": verdict,
+        "goal": goal,
         **asdict(roster),
         "rule": encode(roster.rule, arrays, "rule"),
         "parts": [
@@ -125,7 +137,10 @@ def load_policy(
         ]
         roster.check()
         check_range("the shares", [part.share for part in parts], 0, 1, strict=True)
-        policy = LivePolicy(parts, roster)
+        goal = SavedGoal(**description["goal"]) if description.get("goal") else None
+        if goal is not None:
+            check_range("the margin", goal.margin, 0, 1)
+        policy = LivePolicy(parts, roster, goal)
     except Exception as error:  # Tracing a policy of another version can raise anything.
         raise InputError(
             f"{folder}: jaxdeleg {__version__} cannot use this policy, saved by "

@@ -30,6 +30,19 @@ class Part(NamedTuple):
     policy: Memoryless
 
 
+class SavedGoal(NamedTuple):
+    """What a verdict held a policy to.
+
+    Attributes:
+        baseline: The agent whose accuracy it is to keep, within the `margin`.
+        reference: The agent whose answers stood in for labels, if any.
+    """
+
+    baseline: str
+    margin: float
+    reference: str | None
+
+
 @runtime_checkable
 class Choice(Protocol):
     """What serving needs of a sweep's `result.choice(...)`.
@@ -65,10 +78,15 @@ class LivePolicy:
     """A compiled policy with its table's agents, classes and prices.
 
     It learns nothing from one item to the next, and threads and tasks can share it.
+
+    Attributes:
+        goal: The baseline and the margin, if it was saved from `result.savings()`.
     """
 
-    def __init__(self, parts: Sequence[Part], roster: Roster) -> None:
-        self.parts, self.roster = tuple(parts), roster
+    def __init__(
+        self, parts: Sequence[Part], roster: Roster, goal: SavedGoal | None = None
+    ) -> None:
+        self.parts, self.roster, self.goal = tuple(parts), roster, goal
         self._programs = [compile_policy(part.policy, roster) for part in parts]
         self._callers = {agent: Caller(agent) for agent in roster.index}
 

@@ -1,46 +1,24 @@
-"""The fitted policies of one seed that are to be put to use."""
+"""Fitted policies that are to be put to use."""
 
 from dataclasses import dataclass, field
 
-import jax
 import numpy as np
 
 from jaxdeleg.env import Policy
-from jaxdeleg.sweeps.trial import Outcomes, Trial
 from jaxdeleg.tables import AnswerTable
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """One policy at one cost weight, over all seeds.
-
-    Attributes:
-        name: What to call it in a sentence.
-        column: Its place on the trial's axis of cost weights.
-    """
+    """A fitted policy, with NumPy leaves, and what to call it in a sentence."""
 
     name: str
-    trial: Trial = field(repr=False)
-    column: int = field(repr=False)
+    policy: Policy = field(repr=False)
 
-    @classmethod
-    def swept(cls, policy: str, cost_weight: float, trial: Trial, column: int) -> "Candidate":
-        """Returns a candidate named after its policy and cost weight."""
-        return cls(f"{policy} at cost weight {cost_weight:g}", trial, column)
 
-    @property
-    def validation(self) -> Outcomes:
-        return jax.tree.map(lambda leaf: leaf[:, self.column], self.trial.validation)
-
-    @property
-    def test(self) -> Outcomes:
-        return jax.tree.map(lambda leaf: leaf[:, self.column], self.trial.test)
-
-    def policy(self, row: int) -> Policy:
-        """Returns the policy of the seed in a given row, with NumPy leaves."""
-        if isinstance(self.trial.policy, np.ndarray):  # A grid gave policies of several shapes.
-            return self.trial.policy[row, self.column]
-        return jax.tree.map(lambda leaf: np.asarray(leaf[row, self.column]), self.trial.policy)
+def swept_name(policy: str, cost_weight: float) -> str:
+    """Returns the name of a sweep's policy at one cost weight."""
+    return f"{policy} at cost weight {cost_weight:g}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,21 +26,20 @@ class Choice:
     """One policy, or two between which a coin decides on each item. `save_policy` takes this.
 
     Attributes:
-        parts: Each candidate with its share of the items.
-        seed: The seed whose fitted policies are meant.
-        row: That seed's place in the sweep.
-        train: The positions of its training items, whose mean costs are the prices.
+        parts: Each candidate with its share of the items, the larger share first.
+        seed: The seed of the fit.
+        table: What the policies were fitted on. It has features only if they use them.
+        train: The positions in it of the items whose mean costs are the prices.
     """
 
     parts: tuple[tuple[Candidate, float], ...]
     seed: int
-    row: int = field(repr=False)
     table: AnswerTable = field(repr=False)
     train: np.ndarray = field(repr=False)
 
     def policies(self) -> list[tuple[str, float, Policy]]:
         """Returns the name, the share of the items and the fitted policy of each part."""
-        return [(part.name, share, part.policy(self.row)) for part, share in self.parts]
+        return [(part.name, share, part.policy) for part, share in self.parts]
 
     def __str__(self) -> str:
         (first, share), *others = self.parts

@@ -16,15 +16,22 @@ from jaxdeleg.runner.hosts import Hosts
 from jaxdeleg.storage.paths import as_path
 from jaxdeleg.sweeps.axes import checked_seeds, checked_weights, splits_of
 from jaxdeleg.sweeps.grids import Tuning, grids_by_policy, label, tune, variants_of
-from jaxdeleg.sweeps.pipeline import Pipeline, Tables
+from jaxdeleg.sweeps.pipeline import Pipeline, items_of
 from jaxdeleg.sweeps.plugins import gather_learners
+from jaxdeleg.sweeps.registry import LEARNERS
 from jaxdeleg.sweeps.result import SweepResult
 from jaxdeleg.sweeps.trial import Trial
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.arrays import Schema
+from jaxdeleg.tables.embeddings import BUCKETS
+from jaxdeleg.tables.features import GROUP, MAX_CATEGORIES, TEXT
 from jaxdeleg.tables.gaps import without_patchy_agents
+from jaxdeleg.tables.reference import find_agent, with_reference
+from jaxdeleg.tables.table import check_table
 
 COST_WEIGHTS = (0.02, 0.1, 0.3)
+MAX_TRIED_VALUES = 50_000_000
+"""Features that would hold more numbers than this are used only if they are asked for."""
 
 
 def sweep(
@@ -34,6 +41,7 @@ def sweep(
     cost_weights: Iterable[float] = COST_WEIGHTS,
     seeds: int | Iterable[int] = 20,
     grid: Mapping[str, Iterable[Any]] | None = None,
+    reference: str | None = None,
     checkpoint: str | PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> SweepResult:
@@ -48,11 +56,13 @@ def sweep(
     Args:
         table: From `jaxdeleg.load`.
         policies: Names, "all", `module:name`, or your own policies, learners, judges or Flax
-            modules, in a list or a dict by name. By default, the usual ones that apply.
+            modules, in a list or a dict by name. By default, the usual ones that apply, and
+            `router` on the text and the groups of a table that was given no features.
         cost_weights: What one call to the dearest agent is worth in accuracy; 0 ignores costs.
         seeds: The seeds, or how many to count from 0.
         grid: Values to try, as in `{"dqn.loop.learning_rate": [0.001, 0.003]}`. Each seed and cost
             weight takes the combination that does best on its validation items.
+        reference: An agent whose answers stand in for labels, so that accuracy is agreement.
         checkpoint: A folder in which finished chunks are saved, and from which they are resumed.
         progress: Called with a policy's name, its finished seeds and their total.
 
@@ -61,9 +71,17 @@ def sweep(
             fails, or the checkpoint is that of another sweep.
     """
     weights, seeds = checked_weights(cost_weights), checked_seeds(seeds)
+    check_table(table)
+    if reference is not None:
+        reference = table.agents[find_agent(table, reference, "reference")]
+        table = with_reference(table, reference)
     splits = splits_of(table, seeds)
     table, gap_notes = without_patchy_agents(table)
     learners, left_out = gather_learners(policies, Schema.of(table))
+    blind: frozenset[str] = frozenset()
+    if policies is None and table.features is None and (features := _usable_features(table)):
+        table, blind = table.with_features(*features), frozenset(learners)
+        learners = {**learners, "router": LEARNERS["router"]}
     grids = grids_by_policy(grid or {}, learners)
     variants = {name: variants_of(name, learners[name], grids.get(name, {})) for name in learners}
     environment = fingerprints.environment()
@@ -73,6 +91,7 @@ def sweep(
         "grid": fingerprints.describe(grids),
         "cost_weights": weights,
         "seeds": seeds,
+        "reference": reference,
     }
     ledger = _open_ledger(checkpoint, table, settings, environment)
 
@@ -80,18 +99,21 @@ def sweep(
         if progress is not None:
             progress(name, done * len(seeds) // rows, len(seeds))
 
-    pipeline = Pipeline.of(table, weights, seeds, splits)
+    pipeline = Pipeline.of(table, weights, seeds, splits, blind)
     jobs = [pipeline.job(variant) for name in learners for variant in variants[name]]
-    results, timings = run_jobs(jobs, Tables.of(table), ledger, report)
+    results, timings = run_jobs(jobs, items_of(table), ledger, report)
     by_point: dict[str, list[Trial]] = defaultdict(list)
     for job, result in zip(jobs, results, strict=True):
         by_point[job.name] += pipeline.trials(result)
 
     trials = {name: by_point[name][0] for name in learners}
     notes, tuning = [*gap_notes, *_notes(table, trials)], {}
+    chosen = {name: (variants[name][0], 0) for name in learners}
     for name in grids:
-        points = [point for variant in variants[name] for point in variant.points]
+        places = [(variant, at) for variant in variants[name] for at in range(len(variant.points))]
+        points = [variant.points[at] for variant, at in places]
         trials[name], tuning[name] = tune(points, by_point[name], weights)
+        chosen[name] = places[np.bincount(tuning[name].chosen.ravel()).argmax()]
         notes.append(_chosen(name, tuning[name]))
     return SweepResult(
         table=table,
@@ -105,7 +127,18 @@ def sweep(
         environment=environment,
         settings=settings,
         tuning=tuning,
+        chosen=chosen,
+        blind=blind,
+        reference=reference,
     )
+
+
+def _usable_features(table: AnswerTable) -> list[str]:
+    """Returns which of the groups and the text tell items apart, and are cheap enough to try."""
+    groups = 0 if table.group is None else len(set(table.group.tolist()))
+    has_text = table.text is not None and len(table.items) * BUCKETS <= MAX_TRIED_VALUES
+    has_groups = 1 < groups <= min(MAX_CATEGORIES, MAX_TRIED_VALUES // len(table.items))
+    return [GROUP] * has_groups + [TEXT] * has_text
 
 
 def _open_ledger(

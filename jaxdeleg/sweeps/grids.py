@@ -121,7 +121,6 @@ def tune(
         metrics={key: pick(each) for key, each in metrics.items() if _alike(each)},
         validation=pick([each.validation for each in trials]),
         test=pick([each.test for each in trials]),
-        live=pick([each.live for each in trials]),
     ), tuning
 
 

@@ -14,8 +14,8 @@ from jaxdeleg.env import Policy
 from jaxdeleg.errors import InputError
 from jaxdeleg.runner.executor import Timing
 from jaxdeleg.sweeps.axes import position
-from jaxdeleg.sweeps.choice import Candidate, Choice
-from jaxdeleg.sweeps.grids import Tuning, label
+from jaxdeleg.sweeps.choice import Candidate, Choice, swept_name
+from jaxdeleg.sweeps.grids import Tuning, Variant, label
 from jaxdeleg.sweeps.intervals import Interval, columns, split_interval
 from jaxdeleg.sweeps.trial import Trial
 from jaxdeleg.tables import AnswerTable
@@ -34,6 +34,10 @@ class SweepOutcomes:
         environment: The versions and the device that produced the results.
         settings: The policies, their settings, the grid, the cost weights and the seeds, as JSON.
         tuning: For each policy with a grid, how its points did on validation items.
+        chosen: Each policy's settings, as a variant and a place among its points. Of a grid, they
+            are those chosen most often.
+        blind: The policies that were not shown the features which the sweep added to the table.
+        reference: The agent whose answers stand in for labels in `table`, if any.
     """
 
     table: AnswerTable
@@ -47,6 +51,9 @@ class SweepOutcomes:
     environment: Mapping[str, str]
     settings: Mapping[str, Any] = field(default_factory=dict)
     tuning: Mapping[str, Tuning] = field(default_factory=dict)
+    chosen: Mapping[str, tuple[Variant, int]] = field(default_factory=dict)
+    blind: frozenset[str] = frozenset()
+    reference: str | None = None
 
     def results(self) -> pd.DataFrame:
         """Returns the means on test items, with a row for each policy, cost weight and seed."""
@@ -131,15 +138,17 @@ class SweepOutcomes:
 
     def policy(self, name: str, cost_weight: float, seed: int | None = None) -> Policy:
         """Returns a fitted policy, for `rollout`; by default that of the first seed."""
-        choice = self.choice(name, cost_weight, seed)
-        return jax.device_put(choice.parts[0][0].policy(choice.row))
+        return jax.device_put(self.choice(name, cost_weight, seed).parts[0][0].policy)
 
     def choice(self, name: str, cost_weight: float, seed: int | None = None) -> Choice:
         """Returns the same policy with its agents, classes and prices, for `save_policy`."""
         row = 0 if seed is None else position("seed", seed, self.seeds)
         column = position("cost weight", cost_weight, self.cost_weights)
-        candidate = Candidate.swept(name, cost_weight, self._trial(name), column)
-        return Choice(((candidate, 1.0),), self.seeds[row], row, self.table, self.splits.train[row])
+        # A grid can give policies of several shapes, as one array of objects: that is a leaf too.
+        policy = jax.tree.map(lambda leaf: leaf[row, column], self._trial(name).policy)
+        candidate = Candidate(swept_name(name, cost_weight), jax.tree.map(np.asarray, policy))
+        table = self.table.with_features() if name in self.blind else self.table
+        return Choice(((candidate, 1.0),), self.seeds[row], table, self.splits.train[row])
 
     def _trial(self, name: str) -> Trial:
         position("policy", name, tuple(self.trials))

@@ -21,7 +21,6 @@ from jaxdeleg.sweeps.grids import Variant
 from jaxdeleg.sweeps.plugins import blamed_on
 from jaxdeleg.sweeps.trial import Outcomes, Trial
 from jaxdeleg.tables import AnswerTable
-from jaxdeleg.tables.gaps import unrecorded
 from jaxdeleg.tables.padding import pad, padded_size
 from jaxdeleg.tables.splits import SHARES, Split
 
@@ -29,27 +28,9 @@ SEEDS_ON_CPU = 5
 HELD_OUT = ("validation", "test")
 
 
-class Tables(NamedTuple):
-    """A sweep's items on the device. Each ends in padding.
-
-    Attributes:
-        recorded: As the table has them.
-        live: With every missing row present at an infinite cost; None if no row is missing.
-    """
-
-    recorded: Items
-    live: Items | None
-
-    @classmethod
-    def of(cls, table: AnswerTable) -> Self:
-        size, missing = padded_size(len(table.items) + 1), unrecorded(table)
-        recorded = Items.of(table, size)
-        if missing is None:
-            return cls(recorded, None)
-        missing = pad(missing, size)
-        cost, available = jax.device_get((recorded.cost, recorded.available))
-        filled = {"available": available | missing, "cost": np.where(missing, np.inf, cost)}
-        return cls(recorded, recorded.replace(**jax.device_put(filled)))
+def items_of(table: AnswerTable) -> Items:
+    """Returns a table's items on the device, followed by padding."""
+    return Items.of(table, padded_size(len(table.items) + 1))
 
 
 class Fits(NamedTuple):
@@ -75,6 +56,7 @@ class Pipeline:
         room: The length to which each part is padded. The training part has room for the test
             items too, so that the verdict's fit on all items needs no program of its own.
         filler: The position of a padding item.
+        blind: The policies that are not shown the table's features.
     """
 
     cost_weights: np.ndarray
@@ -82,17 +64,23 @@ class Pipeline:
     splits: Split
     room: Mapping[str, int]
     filler: int
+    blind: frozenset[str]
 
     @classmethod
     def of(
-        cls, table: AnswerTable, cost_weights: Sequence[float], seeds: Sequence[int], splits: Split
+        cls,
+        table: AnswerTable,
+        cost_weights: Sequence[float],
+        seeds: Sequence[int],
+        splits: Split,
+        blind: frozenset[str],
     ) -> Self:
         train, validation, test = (part.shape[1] for part in splits)
         size = padded_size(train + validation + test + 1)
         held_out = max(math.ceil(SHARES[1] * size), validation, test)
         room = {"train": max(size - held_out, train + test), **dict.fromkeys(HELD_OUT, held_out)}
         weights = np.array(cost_weights, jax.dtypes.canonicalize_dtype(float))
-        return cls(weights, np.array(seeds, np.uint32), splits, room, len(table.items))
+        return cls(weights, np.array(seeds, np.uint32), splits, room, len(table.items), blind)
 
     def job(self, variant: Variant) -> Job:
         """Returns the job that fits and plays a variant at all its points and seeds."""
@@ -106,16 +94,16 @@ class Pipeline:
             rows = slice(start, start + len(self.seeds))
             trial = jax.tree.map(lambda leaf, rows=rows: leaf[rows], result)
             sizes = {part: self.splits.part(part).shape[1] for part in HELD_OUT}
-            outcomes = {part: trial.outcomes(part).first(sizes[part]) for part in sizes}
-            live = trial.live and {part: trial.live[part].first(sizes[part]) for part in sizes}
-            yield replace(trial, **outcomes, live=live)
+            yield replace(
+                trial, **{part: trial.outcomes(part).first(sizes[part]) for part in sizes}
+            )
 
     def fit(
         self, variant: Variant, call: Call, items: Items, rows: Fits, *, keep: bool = False
     ) -> tuple[stages.Fitted, Metrics]:
         """Runs the stages that fit. With `keep`, other cost weights reuse what is prepared."""
         learner, reusable = variant.learner, _hashes_by_value(variant.learner)
-        own, sizes = rows.known, None
+        own, sizes, items = rows.known, None, self._shown(variant, items)
         if is_padded(learner):
             sizes = np.int32(own.train.shape[1]), np.int32(own.validation.shape[1])
             parts = self._padded(own.train, "train"), self._padded(own.validation, "validation")
@@ -146,17 +134,17 @@ class Pipeline:
         """Runs `stages.play` on at most as many items as a test part has room for."""
         stage = Stage(stages.play, None, _hashes_by_value(variant.learner))
         rows = seeds, self._padded(positions, "test"), fitted
-        return call(stage, (items, np.int32(positions.shape[1])), rows)
+        return call(stage, (self._shown(variant, items), np.int32(positions.shape[1])), rows)
 
-    def _work(self, variant: Variant, call: Call, tables: Tables, rows: np.ndarray) -> Trial:
+    def _work(self, variant: Variant, call: Call, items: Items, rows: np.ndarray) -> Trial:
         point, seed = np.divmod(rows, len(self.seeds))
-        items, learner, seeds = tables.recorded, variant.learner, self.seeds[seed]
+        learner, seeds = variant.learner, self.seeds[seed]
         known = stages.Seed(seeds, self.splits.train[seed], self.splits.validation[seed])
         weights = np.tile(self.cost_weights, (len(rows), 1))
         fitted, metrics = self.fit(variant, call, items, Fits(known, point, weights, (*seed,)))
         online = _learns_online(fitted.policy)
 
-        def played(part: str, items: Items = items) -> Outcomes:
+        def played(part: str) -> Outcomes:
             positions = self.splits.part(part)[seed]
             if not online:
                 return self.play(variant, call, items, seeds, positions, fitted)[0]
@@ -165,11 +153,13 @@ class Pipeline:
             return call(stage, (items, None), (seeds, positions, fitted))
 
         validation, test = map(played, HELD_OUT)
-        live = None
-        if tables.live is not None and not online:
-            live = {part: played(part, tables.live) for part in HELD_OUT}
-        cost_scale = fitted.params.cost_scale
-        return Trial(fitted.policy, metrics, validation, test, cost_scale, live, online)
+        return Trial(fitted.policy, metrics, validation, test, fitted.params.cost_scale, online)
+
+    def _shown(self, variant: Variant, items: Items) -> Items:
+        if variant.name not in self.blind:
+            return items
+        schema = items.schema.replace(has_features=False, num_groups=0)
+        return items.replace(features=None, schema=schema)
 
     def _padded(self, positions: np.ndarray, part: str) -> np.ndarray:
         return pad(positions, self.room[part], self.filler, axis=1)

@@ -1,5 +1,6 @@
 """What a sweep returns."""
 
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -10,7 +11,9 @@ import pandas as pd
 from jaxdeleg.sweeps import curves
 from jaxdeleg.sweeps.outcomes import SweepOutcomes
 from jaxdeleg.sweeps.result_files import save_results
-from jaxdeleg.sweeps.verdict.comparison import savings
+from jaxdeleg.sweeps.verdict.comparison import recommend
+from jaxdeleg.sweeps.verdict.goal import Goal
+from jaxdeleg.sweeps.verdict.ladder import Ladder
 from jaxdeleg.sweeps.verdict.savings import Savings
 
 
@@ -29,18 +32,36 @@ class SweepResult(SweepOutcomes):
         return Path(folder) if jax.process_index() else save_results(self, folder)
 
     def savings(
-        self, baseline: str | None = None, margin: float = 0.01, budget: float | None = None
+        self,
+        baseline: str | None = None,
+        margin: float = 0.01,
+        budget: float | None = None,
+        *,
+        max_latency: float | None = None,
     ) -> Savings:
-        """Recommends a policy on each seed's validation items, and checks that on its test items.
+        """Recommends the cheapest policy that is within a margin of the baseline's accuracy.
+
+        The chance that it is truly worse than the margin is at most 5%. The first call fits the
+        `ladder`, and later calls only choose from it.
 
         Args:
-            baseline: The agent to compare with. By default, the most accurate one on each seed's
-                train and validation items.
-            margin: The loss of accuracy that the check must rule out; 0.01 is one point.
+            baseline: The agent to compare with. By default, the sweep's reference, or else the
+                most accurate agent.
+            margin: The loss of accuracy that must be ruled out; 0.01 is one point.
             budget: A mean cost per item, in the table's units. With it, the most accurate policy
                 that fits is recommended, instead of the cheapest that matches the baseline.
+            max_latency: A bound on the 95th percentile of an item's latency, in the table's unit.
+
+        Returns:
+            The figures, the verdict in words, and the policy, which is fitted on all items.
         """
-        return savings(self, baseline, margin, budget)
+        goal = Goal(baseline, margin, budget, max_latency)
+        return recommend(self.ladder, goal)
+
+    @cached_property
+    def ladder(self) -> Ladder:
+        """Every offline policy, fitted on all items along a fine ladder of cost weights."""
+        return Ladder.of(self)
 
     def aiq(self, by: Literal["range", "max"] = "range") -> pd.Series:
         """Returns each policy's mean accuracy over all budgets, and the zero router's."""

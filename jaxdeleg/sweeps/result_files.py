@@ -19,9 +19,11 @@ from jaxdeleg.storage.spreadsheets import FORMULA, without_formulas
 from jaxdeleg.storage.streams import read_bytes, reading
 from jaxdeleg.sweeps.outcomes import SweepOutcomes
 from jaxdeleg.sweeps.paper_tables import SUMMARY_COLUMNS, paper_table
+from jaxdeleg.tables.description import notes as table_notes
 
 FORMAT, VERSION = "jaxdeleg-run", 1
 RECORD = "run.json"
+TABLE_FILES = ("results.csv", "summary.csv", "grid.csv", "summary.tex", "summary.md")
 TEXT_COLUMNS = ("policy", "versus", "point", "group")
 PARTS = {
     "results": ("policy", "cost_weight", "seed", "accuracy", "cost", "asks", "utility"),
@@ -32,21 +34,27 @@ PARTS = {
 """The tables that can be saved, and the columns without which each is taken to be damaged."""
 
 
-def save_results(
-    result: SweepOutcomes, folder: str | PathLike[str], extra: Mapping[str, Any] | None = None
-) -> Path:
-    """Writes a sweep's figures into a new or empty folder. `extra` joins the record."""
+def save_results(result: SweepOutcomes, folder: str | PathLike[str]) -> Path:
+    """Writes a sweep's figures and their record into a new or empty folder."""
     folder = claim_folder(folder)
-    summary = result.summary()
+    write_tables(result, result.summary(), folder)
+    write_record(record_of(result), folder)
+    return folder
+
+
+def write_tables(result: SweepOutcomes, summary: pd.DataFrame, folder: Path) -> None:
+    """Writes those of `TABLE_FILES` that a sweep has."""
     write_csv(result.results(), folder / "results.csv")
     write_csv(summary, folder / "summary.csv")
     if result.tuning:
         write_csv(result.grid(), folder / "grid.csv")
     write_file(folder / "summary.tex", paper_table(summary, "latex"))
     write_file(folder / "summary.md", paper_table(summary, "markdown"))
-    record = _record(result) | dict(extra or {})
+
+
+def write_record(record: Mapping[str, Any], folder: Path) -> None:
+    """Writes `run.json`."""
     write_file(folder / RECORD, json.dumps(record, indent=1, default=str) + "\n")
-    return folder
 
 
 def load_results(
@@ -86,7 +94,8 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     write_file(path, without_formulas(frame).to_csv(index=False))
 
 
-def _record(result: SweepOutcomes) -> dict[str, Any]:
+def record_of(result: SweepOutcomes) -> dict[str, Any]:
+    """Returns how a sweep's results came about."""
     table = result.table
     return {
         "format": FORMAT,
@@ -100,7 +109,7 @@ def _record(result: SweepOutcomes) -> dict[str, Any]:
         **result.settings,
         "left_out": result.left_out,
         "split": {name: part.shape[1] for name, part in result.splits._asdict().items()},
-        "notes": [*table.notes, *result.notes],
+        "notes": [*result.notes, *table_notes(table)],
         "environment": result.environment,
         "seconds": {name: asdict(each) for name, each in result.timings.items()},
     }

@@ -39,9 +39,6 @@ class Trial(struct.PyTreeNode):
     """A learner's results. Each leaf but `cost_scale` has the leading axes `[seed, weight]`.
 
     Attributes:
-        live: If some rows are missing: the outcomes on "validation" and "test" items when every
-            agent can be asked, as on live calls. Where the policy asks for a missing row, the cost
-            is infinite and the outcome is not known.
         online: Whether the policy learned from the labels of held-out items as it went.
     """
 
@@ -50,7 +47,6 @@ class Trial(struct.PyTreeNode):
     validation: Outcomes
     test: Outcomes
     cost_scale: Float[ArrayLike, "*seed"]
-    live: dict[str, Outcomes] | None = None
     online: bool = struct.field(pytree_node=False, default=False)
 
     def outcomes(self, part: str) -> Outcomes:

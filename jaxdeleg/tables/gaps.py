@@ -6,7 +6,9 @@ evidence. An agent that lacks many rows is therefore not asked at all, and the v
 worst of the few rows that the other agents lack.
 """
 
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from jaxtyping import Bool
@@ -20,6 +22,49 @@ MIN_COVERAGE = 0.9
 MIN_CROWD = 8
 """Fewer agents than this are not taken for a crowd."""
 MAX_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The rows that a table lacks, once its patchy agents are emptied.
+
+    Attributes:
+        absent: For each agent that lacks some, the share of the scored items without a row.
+        unrecorded: The same for calls that could be made live, later samples included.
+    """
+
+    is_crowd: bool
+    absent: Mapping[str, float]
+    unrecorded: Mapping[str, float]
+
+    @classmethod
+    def of(cls, table: AnswerTable) -> Self:
+        def by_agent(missing: np.ndarray) -> dict[str, float]:
+            return _lacking(table, missing[table.scored].mean(0))
+
+        if table.available.all():
+            return cls(False, {}, {})
+        missing = unrecorded(table)
+        calls = {} if missing is None else by_agent(missing.any(2))
+        return cls(is_crowd(table), by_agent(~table.available[:, :, 0]), calls)
+
+    @property
+    def incomplete(self) -> tuple[str, ...]:
+        """The agents whose missing rows are no real absence."""
+        return () if self.is_crowd else tuple(self.absent)
+
+    def notes(self, baseline: str) -> Iterator[str]:
+        """Yields what the gaps mean for a comparison with an agent."""
+        if self.unrecorded:
+            yield (
+                f"The verdict assumes the worst of the replies that {_named(self.unrecorded)} "
+                "would have given. Add those rows, with an empty answer for a call that failed."
+            )
+        elif baseline in self.absent:
+            yield (
+                f"{baseline} has no row for {percent(self.absent[baseline])} of the items; there "
+                "the most accurate agent with a row stands in."
+            )
 
 
 def is_crowd(table: AnswerTable) -> bool:
@@ -58,9 +103,9 @@ def without_patchy_agents(table: AnswerTable) -> tuple[AnswerTable, list[str]]:
         if values is not None
     }
     notes = []
-    if (left_out := np.flatnonzero(patchy[:, 0])).size:
+    if left_out := _lacking(table, patchy[:, 0] * (1 - coverage[:, 0])):
         notes.append(
-            f"No policy asks {named_shares(table, left_out, 1 - coverage[:, 0])}, as which rows "
+            f"No policy asks {_named(left_out)}, as which rows "
             "exist could give the answer away. Add the missing rows, with an empty answer for a "
             "call that failed."
         )
@@ -77,11 +122,15 @@ def unrecorded(table: AnswerTable) -> Bool[np.ndarray, "item agent sample"] | No
     return missing if missing.any() else None
 
 
-def named_shares(table: AnswerTable, agents: np.ndarray, missing: np.ndarray) -> str:
-    """Names the agents that lack most rows, each with its share of `missing` rows."""
-    worst = agents[np.argsort(-missing[agents], kind="stable")]
+def _lacking(table: AnswerTable, shares: np.ndarray) -> dict[str, float]:
+    return {name: float(share) for name, share in zip(table.agents, shares, strict=True) if share}
+
+
+def _named(missing: Mapping[str, float]) -> str:
+    """Names the agents that lack most rows, each with its share of missing rows."""
+    worst = sorted(missing, key=lambda agent: -missing[agent])
     names = [
-        f"{quoted(table.agents[agent])} (no row for {percent(missing[agent])} of the items)"
+        f"{quoted(agent)} (no row for {percent(missing[agent])} of the items)"
         for agent in worst[:MAX_NAMED]
     ]
     others = [counted(len(worst) - MAX_NAMED, "more agent")] * (len(worst) > MAX_NAMED)

@@ -56,6 +56,16 @@ def split(table: AnswerTable, seed: int) -> Split:
     return Split(*(scored[order[part == each]].astype(np.int32) for each in range(3)))
 
 
+def folds(table: AnswerTable, count: int) -> list[Int[np.ndarray, " item"]]:
+    """Deals the scored items into folds of about one size, shuffled and by whole families."""
+    random = np.random.default_rng(count)
+    scored = random.permutation(np.flatnonzero(table.scored))
+    _, family, sizes = np.unique(table.family[scored], return_inverse=True, return_counts=True)
+    largest_first = np.lexsort((random.random(len(sizes)), -sizes))
+    fold = np.argsort(largest_first) % count
+    return [scored[fold[family] == index].astype(np.int32) for index in range(count)]
+
+
 def _apportion(families: int, size: int, dealt: np.ndarray) -> np.ndarray:
     """Returns how many families of one size each part gets, to bring it closest to its share."""
     wanted = np.array(SHARES) * (dealt.sum() + families * size)

@@ -1,4 +1,3 @@
-import base64
 import csv
 import html
 import json
@@ -55,13 +54,10 @@ def test_names_stay_text_in_the_terminal(finished):
         assert re.search(rf"^ ?{re.escape(group)} +\d", finished[1], re.MULTILINE)
 
 
-def test_names_stay_text_in_the_page_and_its_plots(finished):
+def test_names_stay_text_in_the_page(finished):
     page = (finished[0] / "report.html").read_text()
     assert "<script" not in page
     assert all(f"<td>{html.escape(name)}</td>" in page for name in (CHEAP, MIDDLE, DEAR))
-    # An SVG notes each text in a comment. Read as mathematics, these names would have raised.
-    plot = base64.b64decode(re.search(r'base64,([^"]+)"', page)[1]).decode()
-    assert "<script" not in plot and "&lt;script&gt;$\\nope$" in plot
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -80,7 +76,7 @@ def test_a_browser_shows_the_names_as_text_and_draws_every_figure(finished, tmp_
     command = ["chromium", *(f"--{each}" for each in flags), f"--user-data-dir={tmp_path}/profile"]
     dom = subprocess.run([*command, page.as_uri()], capture_output=True, text=True, timeout=120)
     scripts, widths, fetched, text = json.loads(re.search("<title>(.*)</title>", dom.stdout)[1])
-    assert (scripts, fetched) == (1, 0) and len(widths) >= 2 and all(widths)
+    assert (scripts, fetched) == (1, 0) and len(widths) == 1 and all(widths)
     assert all(name in unquote(text) for name in (CHEAP, MIDDLE, DEAR))
 
 

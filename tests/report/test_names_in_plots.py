@@ -23,7 +23,7 @@ def missing_glyphs(label):
         warnings.simplefilter("always")
         figure = Figure(figsize=(2, 1))
         figure.text(0, 0, label)
-        style.image(figure, "png")
+        style.image(figure)
     return [warning for warning in caught if "missing from" in str(warning.message)]
 
 

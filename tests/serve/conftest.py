@@ -8,7 +8,6 @@ import pytest
 
 from jaxdeleg.policies import CascadePolicy
 from jaxdeleg.sweeps.choice import Candidate, Choice
-from jaxdeleg.sweeps.trial import Trial
 from jaxdeleg.tables.answers.rule import AnswerRule
 from jaxdeleg.tables.arrays import Schema
 from jaxdeleg.tables.generator import synthetic
@@ -27,12 +26,11 @@ def choose():
     """Returns the choice of policies on a table; each is given with its share."""
 
     def choose(table, *parts):
-        def candidate(index, policy):
-            leaves = jax.tree.map(lambda leaf: np.asarray(leaf)[None, None], policy)
-            return Candidate(f"part {index}", Trial(leaves, {}, None, None, None), 0)
-
-        parts = tuple((candidate(i, policy), share) for i, (policy, share) in enumerate(parts))
-        return Choice(parts, 0, 0, table, np.arange(len(table.items)))
+        named = tuple(
+            (Candidate(f"part {index}", jax.tree.map(np.asarray, policy)), share)
+            for index, (policy, share) in enumerate(parts)
+        )
+        return Choice(named, 0, table, np.arange(len(table.items)))
 
     return choose
 

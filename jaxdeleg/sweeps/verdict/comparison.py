@@ -1,248 +1,221 @@
-"""Recommends a policy on each seed's validation items, and checks that on its test items."""
+"""Recommends a policy from the ladder, and measures it against the baseline."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from numbers import Real
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Float
+from scipy.special import ndtri
 
-from jaxdeleg.errors import InputError
-from jaxdeleg.formatting import percent, points
-from jaxdeleg.messages import listed, quoted
-from jaxdeleg.sweeps.choice import Candidate, Choice
-from jaxdeleg.sweeps.intervals import Interval
-from jaxdeleg.sweeps.outcomes import SweepOutcomes
-from jaxdeleg.sweeps.trial import Outcomes, Trial
-from jaxdeleg.sweeps.verdict.baselines import Baselines, baselines
-from jaxdeleg.sweeps.verdict.groups import by_group
+from jaxdeleg.formatting import points
+from jaxdeleg.sweeps.axes import position
+from jaxdeleg.sweeps.choice import Choice, swept_name
+from jaxdeleg.sweeps.trial import Outcomes
+from jaxdeleg.sweeps.verdict.baselines import PERCENTILE, Soloists
+from jaxdeleg.sweeps.verdict.bounds import (
+    ONE_TEST,
+    RISK,
+    critical_value,
+    effective_items,
+    lower_bound,
+    upper_bound,
+)
+from jaxdeleg.sweeps.verdict.budget import best_within
+from jaxdeleg.sweeps.verdict.goal import Goal
+from jaxdeleg.sweeps.verdict.groups import by_group, clear_losses
+from jaxdeleg.sweeps.verdict.ladder import Ladder, Rung
 from jaxdeleg.sweeps.verdict.recall import class_weights, hides_rare_classes
-from jaxdeleg.sweeps.verdict.recommend import best_within, cheapest_equal
-from jaxdeleg.sweeps.verdict.savings import NEGLIGIBLE, Savings, Status, blend
-from jaxdeleg.tables import AnswerTable
-from jaxdeleg.tables.gaps import is_crowd, named_shares, unrecorded, without_patchy_agents
-from jaxdeleg.tables.matching import folded
+from jaxdeleg.sweeps.verdict.savings import Savings, Status
+from jaxdeleg.sweeps.verdict.walk import NEGLIGIBLE, Mix, Test, cheapest_within_margin, expected
+from jaxdeleg.tables.reference import find_agent
 
 
-def check_goal(
-    table: AnswerTable, baseline: str | None, margin: float, budget: float | None
-) -> int | None:
-    """Refuses settings that `savings` cannot use, and returns the baseline's index."""
-    if not (isinstance(margin, Real) and 0 <= margin < 1):
-        raise InputError(f"the margin must be from 0 to below 1 (0.01 is one point), not {margin}")
-    if budget is not None and not (isinstance(budget, Real) and 0 <= budget < math.inf):
-        raise InputError(f"the budget must be a finite mean cost, 0 or more, not {budget}")
-    if baseline is None:
-        return None
-    wanted = folded(str(baseline).strip())
-    alike = [name for name in table.agents if folded(name) == wanted]
-    if baseline not in table.agents and len(alike) != 1:
-        raise InputError(
-            f"{table.name}: the baseline {quoted(baseline)} is not one of the agents "
-            f"{listed(table.agents)}"
-        )
-    index = table.agents.index(baseline if baseline in table.agents else alike[0])
-    if not without_patchy_agents(table)[0].available[:, index].any():
-        raise InputError(
-            f"{table.name}: the baseline {quoted(baseline)} lacks the rows of too many items; "
-            "add them, or keep only the items that it answered"
-        )
-    return index
+class Estimate(NamedTuple):
+    """A mean over items with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
 
 
-def savings(
-    result: SweepOutcomes, baseline: str | None, margin: float, budget: float | None
-) -> Savings:
-    """Does the work of `SweepResult.savings`."""
-    index = check_goal(result.table, baseline, margin, budget)
-    references = baselines(result.table, result.splits, index)
-    return compare(result, references, float(margin), None if budget is None else float(budget))
+def recommend(ladder: Ladder, goal: Goal, row: tuple[str, float] | None = None) -> Savings:
+    """Returns the verdict, or with a `row` (a policy and a cost weight) the one on that policy."""
+    table = ladder.table
+    goal.check(table)
+    soloists, named = Soloists(table, ladder.gaps.is_crowd), goal.baseline or ladder.reference
+    baseline = soloists.baseline(None if named is None else find_agent(table, named, "baseline"))
+    test = terms(ladder, baseline, goal)
+    alone = [soloists.cheapest(), *([] if goal.max_latency is None else [soloists.fastest()])]
+    rungs = [*ladder.rungs, *(rung for rung in alone if rung.name != baseline.name)]
+    nobody = soloists.nobody()
+
+    mix: Mix | None = None
+    critical = ONE_TEST
+    if row is not None:
+        mix = ((_rung_at(ladder, *row), 1.0),)
+    elif goal.budget is None:
+        mix, critical = cheapest_within_margin(rungs, test)
+    if mix is None and goal.budget is None and test.is_quick(((baseline, 1.0),)):
+        mix = ((baseline, 1.0),)
+    if mix is None:
+        quick = [rung for rung in (baseline, *rungs[::-1]) if test.is_quick(((rung, 1.0),))]
+        mix, critical = _most_accurate(quick or alone[-1:], nobody, goal.budget, test)
+    rivals = [rung for rung, _ in mix] if row is not None or goal.budget is not None else rungs
+    return measure(ladder, goal, test, mix, critical, rivals, (baseline, *rungs, nobody))
 
 
-def compare(
-    result: SweepOutcomes, references: Baselines, margin: float, budget: float | None
-) -> Savings:
-    """Recommends among the sweep's policies and the baselines, and checks against the baseline."""
-    table = result.table
-    candidates = (
-        Candidate("the baseline", references.baseline, 0),
-        Candidate("the cheapest agent", references.cheapest, 0),
-        # Of equals the first is chosen, and the simplest policies are listed last.
-        *(
-            Candidate.swept(name, weight, trial, column)
-            for name, trial in reversed([*result.trials.items()])
-            if not trial.online
-            for column, weight in enumerate(result.cost_weights)
-        ),
-        Candidate("nobody", references.nobody, 0),
+def terms(ladder: Ladder, baseline: Rung, goal: Goal) -> Test:
+    """Returns the test against a baseline, which covers recall where one class dominates."""
+    table, weight = ladder.table, None
+    if hides_rare_classes(table.label, float(baseline.outcomes.score.mean())):
+        weight = class_weights(table.label)
+    return Test(
+        baseline, float(goal.margin), effective_items(table.family), weight, goal.max_latency
     )
-    validation, test = (_worst_cases(candidates, part) for part in ("validation", "test"))
-    known = table.label[np.hstack([result.splits.validation, result.splits.train])]
-    needs_recall = list(map(hides_rare_classes, known, validation[0].score.mean(1)))
-    weights = [
-        class_weights(labels) if needed else None
-        for labels, needed in zip(known, needs_recall, strict=True)
-    ]
-    shares, row = _recommend(validation, weights, margin, budget)
 
-    own, base = blend([candidate.test for candidate in candidates], shares), candidates[0].test
-    saving, difference = _against(result, own, base)
-    worst = blend(test, shares)
-    least_saving, least_difference = _against(result, worst, test[0])
-    cost = result.interval(own.cost, span=0.0)
-    recall, recall_notes = least_difference, []
-    if any(needs_recall):
-        weight = np.apply_along_axis(class_weights, 1, table.label[result.splits.test])
-        exposure = float(weight.max() * (1 - shares[:, 0].mean()))
-        recall = result.interval(weight * (worst.score - test[0].score), span=exposure)
-        recall_notes.append(
-            "One class is so common that the margin must hold for the mean recall over classes "
-            f"too. That differs from the baseline's by {points(recall.mean)} points "
-            f"({points(recall.low)} to {points(recall.high)})."
-        )
 
-    rivals = [worst] if budget is not None else [worst, *test[1:-1]]
+def _rung_at(ladder: Ladder, policy: str, cost_weight: float) -> Rung:
+    position("offline policy", policy, tuple(dict.fromkeys(rung.family for rung in ladder.rungs)))
+    own = {w: rung for rung in ladder.rungs if rung.family == policy for w in rung.cost_weights}
+    position("cost weight", cost_weight, tuple(sorted(own)))
+    return replace(own[cost_weight], name=swept_name(policy, cost_weight))
+
+
+def _most_accurate(
+    rungs: Sequence[Rung], nobody: Rung, budget: float | None, test: Test
+) -> tuple[Mix, float]:
+    """Returns the best mix that fits, and the standard errors that allow for taking the best.
+
+    Nobody is asked only under a budget that no policy can keep.
+    """
+    limit, rungs = math.inf if budget is None else budget, [*rungs, nobody]
+    score = np.array([rung.outcomes.score for rung in rungs], float)
+    cost = np.array([rung.outcomes.cost for rung in rungs], float)
+    shares = best_within(score[:-1], cost[:-1], limit)
+    shares = best_within(score, cost, limit) if shares is None else np.append(shares, 0)
+    assert shares is not None
+    used = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    tried = score[(cost.mean(1) <= limit) | (shares > 0)] - test.baseline.outcomes.score
+    close = [row for row in tried if upper_bound(row, test.items) >= -test.margin]
+    return tuple((rungs[index], float(shares[index])) for index in used), critical_value(close)
+
+
+def measure(
+    ladder: Ladder,
+    goal: Goal,
+    test: Test,
+    mix: Mix,
+    critical: float,
+    rivals: Sequence[Rung],
+    candidates: Sequence[Rung],
+) -> Savings:
+    """Returns the figures of a mix.
+
+    Args:
+        critical: The standard errors of its bounds on accuracy.
+        rivals: The policies that more items might show to save.
+        candidates: What it was chosen from: the baseline first, and nobody last.
+    """
+    table, base = ladder.table, test.baseline.outcomes
+    timed = base.latency is not None
+    own = Outcomes(
+        *(expected(mix, name) for name in ("score", "cost", "probability")),
+        expected(mix, "latency") if timed else None,
+        expected(mix, "asks_by_agent"),
+    )
+    differences, is_baseline = test.differences(mix), mix == ((test.baseline, 1.0),)
+    saving, cost = saving_of(own.cost, base.cost, test.items), _estimate(own.cost, test.items)
     status: Status = "no saving"
-    if least_saving.low > 0 and min(least_difference.low, recall.low) >= -margin:
+    needed: list[float] = []
+    if saving.low > 0 and test.passes(mix, critical):
         status = "shown"
-    elif any(_undecided(*_against(result, rival, test[0]), margin) for rival in rivals):
-        status = "too few items"
+    else:
+        saves = [
+            r
+            for r in rivals
+            if test.saving(((r, 1.0),)) > NEGLIGIBLE and test.is_quick(((r, 1.0),))
+        ]
+        needed = [n for rung in saves if (n := test.items_needed(rung, critical)) is not None]
+        status = "too few items" if needed and min(needed) < math.inf else status
 
-    def agents(trial: Trial) -> np.ndarray:
-        return np.array(table.agents, object)[trial.policy.order[:, 0, 0]]
-
-    def named(index: np.intp) -> Candidate:
-        trial = candidates[index].trial
-        return (
-            Candidate(f"{agents(trial)[row]} alone", trial, 0) if index < 2 else candidates[index]
+    notes = list(ladder.gaps.notes(test.baseline.family))
+    if test.class_weight is not None:
+        least = float(test.weighted_bound(differences, test.items, critical))
+        recall = points(np.mean(test.class_weight * differences))
+        change = f" That differs by {recall} points, and at worst by {points(least)}."
+        notes.append(
+            "One class is so common that the margin must hold for the mean recall over classes "
+            f"too.{'' if is_baseline else change}"
         )
-
-    used = np.argsort(-shares[row], kind="stable")[: np.count_nonzero(shares[row])]
-    parts = tuple((named(index), float(shares[row, index])) for index in used)
-    chosen = Counter(agents(references.baseline))
+    if not table.priced:
+        notes.append("The table has no prices, so each call costs 1; --agents FILE gives prices.")
+    seen = table if any(rung.sees_features for rung, _ in mix) else table.with_features()
+    share_of = {(rung.family, rung.cost_weights): share for rung, share in mix if rung.cost_weights}
+    shares = [dict(mix).get(r, share_of.get((r.family, r.cost_weights), 0.0)) for r in candidates]
     return Savings(
         status=status,
-        baseline=chosen.most_common(1)[0][0],
-        margin=margin,
-        budget=budget,
+        baseline=test.baseline.family,
+        reference=ladder.reference,
+        margin=test.margin,
+        budget=None if goal.budget is None else float(goal.budget),
+        max_latency=None if goal.max_latency is None else float(goal.max_latency),
         saving=saving.mean,
-        saving_low=least_saving.low,
+        saving_low=saving.low,
         saving_high=min(saving.high, 1.0),
-        difference=difference.mean,
-        difference_low=max(least_difference.low, -1.0),
-        difference_high=min(difference.high, 1.0),
+        difference=float(differences.mean()),
+        difference_low=0.0
+        if is_baseline
+        else float(lower_bound(differences, test.items, critical)),
+        difference_high=0.0 if is_baseline else upper_bound(differences, test.items, critical),
         accuracy=float(own.score.mean()),
         baseline_accuracy=float(base.score.mean(dtype=float)),
         cost=cost.mean,
         cost_low=max(cost.low, 0.0),
         cost_high=cost.high,
-        baseline_cost=float(base.cost.mean(dtype=float)),
-        latency=None if own.latency is None else float(own.latency.mean()),
-        baseline_latency=None if base.latency is None else float(base.latency.mean(dtype=float)),
-        unasked=float(shares[:, -1].mean()),
-        items=difference.items,
-        incomplete=_incomplete(table),
-        notes=(*_notes(table, chosen), *recall_notes),
-        choice=Choice(parts, result.seeds[row], row, table, result.splits.train[row]),
-        groups=by_group(table, result.splits.test, own, base),
-        candidates=candidates,
-        shares=shares,
+        baseline_cost=test.bill,
+        priced=table.priced,
+        latency=float(own.latency.mean()) if timed else None,
+        baseline_latency=float(base.latency.mean(dtype=float)) if timed else None,
+        latency_p95=usual_latency(mix) if timed else None,
+        baseline_latency_p95=usual_latency(((test.baseline, 1.0),)) if timed else None,
+        unasked=shares[-1],
+        items=len(differences),
+        more_items=_round(min(needed) - len(differences)) if status == "too few items" else None,
+        losses=tuple(clear_losses(table, own, base, test.margin)),
+        incomplete=ladder.gaps.incomplete,
+        notes=tuple(notes),
+        choice=Choice(mix, ladder.seed, seen, np.arange(len(table.items))),
+        groups=by_group(table, own, base),
+        candidates=tuple(candidates),
+        shares=np.array(shares),
+        test=own,
+        ladder=ladder,
     )
 
 
-def _worst_cases(candidates: Sequence[Candidate], part: str) -> list[Outcomes]:
-    """Returns each candidate's outcomes on live calls, at their worst where a row is missing.
-
-    There the baseline, which comes first, counts as right. Any other candidate that asks for the
-    missing row counts as wrong, and as costing what the dearest agent does.
-    """
-    worst = []
-    for index, candidate in enumerate(candidates):
-        trial, column = candidate.trial, candidate.column
-        outcomes = trial.outcomes(part) if trial.live is None else trial.live[part]
-        outcomes = jax.tree.map(lambda leaf, column=column: leaf[:, column], outcomes)
-        if trial.live is not None:
-            known = np.isfinite(outcomes.cost)
-            usual = np.where(known, outcomes.cost, 0).sum(1) / np.maximum(known.sum(1), 1)
-            cost = np.asarray(trial.cost_scale if index else usual)[:, None]
-            outcomes = outcomes.replace(
-                score=np.where(known, outcomes.score, index == 0),
-                cost=np.where(known, outcomes.cost, cost),
-            )
-        worst.append(outcomes)
-    return worst
+def saving_of(cost: np.ndarray, baseline: np.ndarray, items: float) -> Estimate:
+    """Returns the share of the baseline's bill that is saved, paired by item."""
+    if not (bill := baseline.mean(dtype=float)):
+        return Estimate(0.0, 0.0, 0.0)
+    # The ratio of two means, made linear in each item's costs (the delta method).
+    ratio = cost.mean(dtype=float) / bill
+    return _estimate(1 - ratio - (cost - ratio * np.float64(baseline)) / bill, items)
 
 
-def _recommend(
-    validation: Sequence[Outcomes],
-    class_weight: Sequence[np.ndarray | None],
-    margin: float,
-    budget: float | None,
-) -> tuple[Float[np.ndarray, "seed candidate"], int]:
-    """Returns outcomes seed's shares, and the row of the seed whose spend is the median.
-
-    The last candidate, nobody, is open only to a budget that no other can keep.
-    """
-    shares = np.zeros((len(validation[0].score), len(validation)))
-    spend = np.zeros(len(shares))
-    for row in range(len(shares)):
-        score = np.array([outcomes.score[row] for outcomes in validation], float)
-        cost = np.array([outcomes.cost[row] for outcomes in validation], float)
-        if budget is None:
-            shares[row, :-1] = cheapest_equal(score[:-1], cost[:-1], margin, class_weight[row])
-        elif (found := best_within(score[:-1], cost[:-1], budget)) is not None:
-            shares[row, :-1] = found
-        else:
-            shares[row] = best_within(score, cost, budget)
-        spend[row] = shares[row] @ cost.mean(1)
-    return shares, int(np.argsort(spend, kind="stable")[len(spend) // 2])
+def usual_latency(mix: Mix) -> float:
+    """Returns the 95th percentile of a mix's latency."""
+    latency = np.concatenate([rung.outcomes.latency for rung, _ in mix])
+    weights = np.repeat([share for _, share in mix], len(latency) // len(mix))
+    return float(np.quantile(latency, PERCENTILE, weights=weights, method="inverted_cdf"))
 
 
-def _against(result: SweepOutcomes, own: Outcomes, base: Outcomes) -> tuple[Interval, Interval]:
-    """Returns the saving and the difference in accuracy, both paired by item."""
-    bill = base.cost.mean(dtype=float)
-    saved: Any = np.zeros(base.cost.shape)
-    if bill > 0:
-        # The ratio of two means, made linear in each item's costs (the delta method).
-        ratio = own.cost.mean(dtype=float) / bill
-        saved = 1 - ratio - (own.cost - ratio * base.cost) / bill
-    return result.interval(saved), result.interval(own.score - base.score)
+def _estimate(values: np.ndarray, items: float) -> Estimate:
+    mean, half = float(values.mean()), float(ndtri(1 - RISK / 2) * values.std() / math.sqrt(items))
+    return Estimate(mean, mean - half, mean + half)
 
 
-def _undecided(saving: Interval, difference: Interval, margin: float) -> bool:
-    """Whether a policy that looks cheaper could be both as accurate and worse than the margin."""
-    return saving.mean > NEGLIGIBLE and difference.low < -margin and difference.high >= 0
-
-
-def _notes(table: AnswerTable, baselines: Counter[str]) -> list[str]:
-    (name, seeds), total = baselines.most_common(1)[0], baselines.total()
-    coverage = table.available[table.scored, table.agents.index(name), 0].mean()
-    notes = []
-    if seeds < total:
-        notes.append(
-            f"The baseline is the agent that is most accurate outside a seed's test items: "
-            f"{name} in {seeds} of {total} seeds."
-        )
-    if (missing := unrecorded(table)) is not None:
-        shares = missing[table.scored].max(2).mean(0)
-        names = named_shares(table, np.flatnonzero(shares), shares)
-        notes.append(
-            f"The verdict assumes the worst of the replies that {names} "
-            "would have given. Add those rows, with an empty answer for a call that failed."
-        )
-    elif coverage < 1:
-        notes.append(
-            f"{name} has no row for {percent(1 - coverage)} of the items; there the most accurate "
-            "agent with a row stands in."
-        )
-    if not table.priced:
-        notes.append("The table has no prices, so each call costs 1; --agents FILE gives prices.")
-    return notes
-
-
-def _incomplete(table: AnswerTable) -> tuple[str, ...]:
-    lacks_rows = ~table.available[table.scored, :, 0].all(0)
-    return () if is_crowd(table) else tuple(np.array(table.agents, object)[lacks_rows])
+def _round(count: float) -> int:
+    """Rounds up to two significant digits."""
+    unit = 10 ** max(math.floor(math.log10(count)) - 1, 0)
+    return math.ceil(count / unit) * unit

@@ -1,50 +1,60 @@
 """The verdict: what the recommendation saves against the baseline, in figures and in words."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from jaxdeleg.formatting import amount, counted_points, percent, points
 from jaxdeleg.messages import counted, listed
-from jaxdeleg.sweeps.choice import Candidate, Choice
+from jaxdeleg.sweeps.choice import Choice
 from jaxdeleg.sweeps.trial import Outcomes
+from jaxdeleg.sweeps.verdict.ladder import Ladder, Rung
 
 Status = Literal["shown", "no saving", "too few items"]
-NEGLIGIBLE = 0.02
-"""A smaller saving than this is no reason to ask for more items."""
+MAX_LOSSES = 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Savings:
-    """The recommendation against the baseline, as means over all seeds' test items.
+    """The recommended policy, which was fitted on all items, against the baseline.
 
-    Each `_low` and `_high` bounds a 95% interval. Costs are per item, in the user's units.
+    Costs and latencies are the policy's own, per item and in the user's units. Accuracies are
+    cross-fitted: each item is scored by fits that did not train on it.
 
     Attributes:
-        status: "shown" only if `difference_low >= -margin` and `saving_low > 0`.
-        baseline: The agent compared with; if seeds chose different ones, the commonest.
-        saving: The share of the baseline's cost that is saved; negative if more is spent.
-        difference: The recommendation's accuracy less the baseline's.
+        status: "shown" only if `difference_low >= -margin` and `saving_low > 0`. Otherwise the
+            recommendation is the baseline, unless a budget or a limit on latency forbids that.
+        baseline: The agent compared with.
+        reference: The agent whose answers stand in for labels, if any. Accuracy is then agreement.
+        saving: The share of the baseline's cost that is saved; negative if more is spent. Its
+            `_low` and `_high` bound a 95% interval, as do those of `cost`.
+        difference: The recommendation's accuracy less the baseline's. Its `_low` and `_high` are
+            each a one-sided 95% bound that allows for the choice among policies.
+        priced: False if costs count calls.
+        latency: The mean, and `latency_p95` the 95th percentile; None if the table has none.
         unasked: The share of items on which nobody is asked, to keep to the budget.
-        items: The number of distinct test items.
+        items: The number of items that the figures are of.
+        more_items: With "too few items", about how many more would settle it.
+        losses: The groups and classes that surely lose more than the margin, in words.
         incomplete: The agents that lack rows. They were not asked if they lack many; otherwise
-            the `_low` bounds assume the worst of the missing replies.
+            the figures assume the worst of the missing replies.
         notes: What a reader of the verdict should know, a sentence each.
-        choice: The recommendation of the seed with the median spend on validation items.
+        choice: The recommendation.
         groups: Accuracies and costs by group, if the table has groups.
-        candidates: What each seed chose from. The first is the baseline.
-        shares: The share of the items that each seed gives to each candidate.
+        candidates: What it was chosen from. The first is the baseline.
+        shares: The share of the items that each candidate gets.
+        test: The recommendation's expected outcomes on each item of `ladder.table`.
     """
 
     status: Status
     baseline: str
+    reference: str | None
     margin: float
     budget: float | None
+    max_latency: float | None
     saving: float
     saving_low: float
     saving_high: float
@@ -57,75 +67,117 @@ class Savings:
     cost_low: float
     cost_high: float
     baseline_cost: float
+    priced: bool
     latency: float | None
     baseline_latency: float | None
+    latency_p95: float | None
+    baseline_latency_p95: float | None
     unasked: float
     items: int
+    more_items: int | None
+    losses: tuple[str, ...]
     incomplete: tuple[str, ...]
     notes: tuple[str, ...]
     choice: Choice = field(repr=False)
     groups: pd.DataFrame | None = field(repr=False)
-    candidates: tuple[Candidate, ...] = field(repr=False)
-    shares: Float[np.ndarray, "seed candidate"] = field(repr=False)
+    candidates: tuple[Rung, ...] = field(repr=False)
+    shares: Float[np.ndarray, " candidate"] = field(repr=False)
+    test: Outcomes = field(repr=False)
+    ladder: Ladder = field(repr=False)
+
+    @property
+    def parts(self) -> tuple[tuple[Rung, float], ...]:
+        """The parts of `choice`, each with its outcomes."""
+        return cast(tuple[tuple[Rung, float], ...], self.choice.parts)
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether the recommendation is to ask the baseline alone."""
+        return bool(self.shares[0] == 1)
+
+    @property
+    def measure(self) -> str:
+        """What the scores measure: "accuracy" or "agreement"."""
+        return "accuracy" if self.reference is None else "agreement"
 
     @property
     def sentence(self) -> str:
         """The verdict in words."""
-        if not self.incomplete:
-            return self._finding
-        return f"{self._finding} Rows are missing for {listed(self.incomplete, 3)}; see the notes."
+        return " ".join([self.headline, *self.details])
 
     @property
-    def _finding(self) -> str:
-        accuracy = (
-            f"accuracy {points(self.difference)} points, "
-            f"{points(self.difference_low)} to {points(self.difference_high)}"
-        )
+    def headline(self) -> str:
+        """The first sentence of the verdict."""
+        goal = f"within {counted_points(self.margin)} of {self.baseline}"
+        if self.reference == self.baseline:
+            goal = f"in {100 * (1 - self.margin):g}% agreement or more with {self.baseline}"
+        elif self.reference is not None:
+            goal += f" in agreement with {self.reference}"
         if self.status == "shown":
-            verdict = (
-                f"Same accuracy as {self.baseline} for {percent(self.saving)} less (saving "
-                f"{percent(self.saving_low)} to {percent(self.saving_high)}; {accuracy})."
+            return f"{goal[0].upper()}{goal[1:]} for {percent(self.saving)} less: {self._bill}."
+        if self.status == "too few items":
+            return (
+                f"Too few items to tell: {counted(self.items, 'item')} cannot show that a cheaper "
+                f"policy is {goal}; about {self.more_items:,} more would settle it."
             )
-        elif self.status == "too few items":
-            verdict = (
-                f"Too few items to tell: {counted(self.items, 'test item')} in "
-                f"{counted(len(self.shares), 'seed')} cannot show whether a cheaper policy is "
-                f"within {counted_points(self.margin)} of {self.baseline}."
+        if self.is_baseline:
+            return f"No saving: no cheaper policy was found to be {goal}."
+        return f"No saving: this policy is not shown to be both cheaper and {goal}."
+
+    @property
+    def details(self) -> list[str]:
+        """The sentences after the headline."""
+        sentences = []
+        if not self.is_baseline:
+            sentences += [f"It takes {self._bill}."] * (self.status != "shown") + [self._quality]
+        if self.budget is not None:
+            over = ", which is over it" if self.cost > self.budget * (1 + 1e-6) else ""
+            unasked = f", asking nobody on {percent(self.unasked)} of items" if self.unasked else ""
+            sentences.append(
+                f"For a budget of {amount(self.budget)} an item, it spends "
+                f"{amount(self.cost)}{over}{unasked}."
             )
-        elif self.budget is None:
-            verdict = f"No saving: no cheaper policy was found to match {self.baseline}."
-        else:
-            verdict = f"No saving at the accuracy of {self.baseline}."
-        if self.budget is None:
-            if self.status == "shown" or self.saving <= NEGLIGIBLE:
-                return verdict
-            return f"{verdict} The recommendation costs {percent(self.saving)} less ({accuracy})."
-        over = ", which is over it" if self.cost > self.budget * (1 + 1e-6) else ""
-        unasked = f", asking nobody on {percent(self.unasked)} of items" if self.unasked else ""
-        against = "" if self.status == "shown" else f" ({accuracy})"
-        return (
-            f"{verdict} For a budget of {amount(self.budget)} an item, held-out spend is "
-            f"{amount(self.cost)}{over}{unasked}{against}."
+        if self.latency_p95 is not None and self.baseline_latency_p95 is not None:
+            against = f" against the baseline's {amount(self.baseline_latency_p95)}"
+            limit = (
+                "" if self.max_latency is None else f", for a limit of {amount(self.max_latency)}"
+            )
+            sentences.append(
+                f"The 95th percentile of latency is {amount(self.latency_p95)}"
+                f"{'' if self.is_baseline else against}{limit}."
+            )
+        if self.losses:
+            others = len(self.losses) - MAX_LOSSES
+            named = [*self.losses[:MAX_LOSSES], *[f"and {others:,} more"] * (others > 0)]
+            sentences.append(f"It clearly loses on {', '.join(named)}.")
+        if self.incomplete:
+            sentences.append(f"Rows are missing for {listed(self.incomplete, 3)}; see the notes.")
+        return sentences
+
+    @property
+    def _bill(self) -> str:
+        own, base = amount(1000 * self.cost), amount(1000 * self.baseline_cost)
+        if not self.priced:
+            return f"{own} calls instead of {base} for 1,000 items"
+        saved = 1000 * (self.baseline_cost - self.cost)
+        return f"{own} instead of {base} for 1,000 items" + f", saving {amount(saved)}" * (
+            saved > 0
         )
 
     @property
-    def test(self) -> Outcomes:
-        """The recommendation's expected outcomes on each seed's test items."""
-        return blend([candidate.test for candidate in self.candidates], self.shares)
+    def _quality(self) -> str:
+        if self.reference == self.baseline:
+            least = 1 + self.difference_low
+            return f"It agrees on {self.accuracy:.1%} of items, and at worst on {least:.1%}."
+        return (
+            f"Its {self.measure} differs by {points(self.difference)} points, and at worst by "
+            f"{points(self.difference_low)}."
+        )
 
     def figures(self) -> dict[str, Any]:
         """Returns the sentence and all plain fields, ready for JSON."""
-        plain = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        plain = {part.name: getattr(self, part.name) for part in fields(self) if part.repr}
         return {"sentence": self.sentence, **plain}
 
     def __str__(self) -> str:
         return self.sentence
-
-
-def blend(outcomes: Sequence[Outcomes], shares: Float[np.ndarray, "seed candidate"]) -> Outcomes:
-    """Returns the expected outcomes when a coin with these odds picks the candidate."""
-    used = np.flatnonzero(shares.any(0)).tolist()
-    return jax.tree.map(
-        lambda *leaves: sum(shares[:, [i]] * leaf for i, leaf in zip(used, leaves, strict=True)),
-        *(outcomes[index] for index in used),
-    )

@@ -150,4 +150,4 @@ def test_budgets_hold_in_every_seed_and_online_policies_are_never_recommended():
     learners = {"added": paced, "multiplied": replace(paced, multiplicative=True, step=0.2)}
     result = jd.sweep(table, learners, cost_weights=[0.1], seeds=4)
     assert result.results().cost.between(3.7, 4 + 1e-5).all()
-    assert len(result.savings().candidates) == 3
+    assert not result.ladder.rungs

@@ -10,7 +10,7 @@ from small_tables import KEY
 
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams, Items, evaluate
-from jaxdeleg.sweeps.verdict.baselines import baselines
+from jaxdeleg.sweeps.verdict.baselines import Soloists
 from jaxdeleg.tables import synthetic
 from jaxdeleg.tables.gaps import is_crowd
 
@@ -46,7 +46,7 @@ def on_complete(savings, table):
     items = items.replace(available=items.available & reachable)
     totals = np.zeros(2)
     for candidate, share in savings.choice.parts:
-        episodes = jax.device_get(play(candidate.policy(savings.choice.row), items, terms, KEY))
+        episodes = jax.device_get(play(candidate.policy, items, terms, KEY))
         totals += share * np.array([episodes.score.mean(), episodes.cost.mean()])
     return totals
 
@@ -113,12 +113,12 @@ def test_a_crowd_keeps_all_its_workers():
 @pytest.mark.parametrize("coverage", [1.0, 0.3])
 def test_the_baselines_are_what_the_simulator_makes_of_their_policies(coverage):
     table = synthetic(np.linspace(0.5, 0.9, 8), np.arange(8) + 1, items=200, coverage=coverage)
-    splits = jd.sweep(table, ["best-single"], seeds=2).splits
-    items, terms = Items.of(table)[splits.test[1]], EnvParams(0.0, 8.0, np.arange(8.0) + 1)
-    for trial in baselines(table, splits, None):
-        policy = jax.tree.map(lambda leaf: leaf[1, 0], trial.policy)
-        episodes, own = play(policy, items, terms, KEY), trial.test
-        np.testing.assert_allclose(episodes.score, own.score[1, 0])
-        np.testing.assert_allclose(episodes.cost, own.cost[1, 0])
-        np.testing.assert_allclose(episodes.verdict.probability, own.probability[1, 0], 1e-5)
-        np.testing.assert_allclose((episodes.paid_at >= 0).mean(0)[:, 0], own.asks_by_agent[1, 0])
+    items, terms = Items.of(table), EnvParams(0.0, 8.0, np.arange(8.0) + 1)
+    soloists = Soloists(table, is_crowd(table))
+    for rung in (soloists.baseline(), soloists.cheapest(), soloists.nobody()):
+        episodes, own = play(rung.policy, items, terms, KEY), rung.outcomes
+        np.testing.assert_allclose(episodes.score, own.score)
+        np.testing.assert_allclose(episodes.cost, own.cost)
+        np.testing.assert_allclose(episodes.verdict.probability, own.probability, 1e-5)
+        np.testing.assert_array_equal(episodes.paid_at, rung.paid_at)
+        np.testing.assert_allclose((rung.paid_at >= 0).mean(0)[:, 0], own.asks_by_agent)

@@ -1,165 +1,140 @@
-"""Most tests give the recommendation simulated outcomes, whose true accuracies are known."""
+"""Most tests give the verdict a ladder of simulated outcomes, whose true accuracies are known."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.formatting import amount, percent, points
-from jaxdeleg.sweeps import SweepResult, sweep
-from jaxdeleg.sweeps.trial import Outcomes, Trial
-from jaxdeleg.sweeps.verdict.baselines import Baselines
-from jaxdeleg.sweeps.verdict.comparison import compare
-from jaxdeleg.sweeps.verdict.recommend import best_within, cheapest_equal
+from jaxdeleg.sweeps import sweep
+from jaxdeleg.sweeps.trial import Outcomes
+from jaxdeleg.sweeps.verdict.budget import best_within
+from jaxdeleg.sweeps.verdict.comparison import recommend
+from jaxdeleg.sweeps.verdict.goal import Goal
+from jaxdeleg.sweeps.verdict.ladder import Ladder, Rung
+from jaxdeleg.tables.gaps import Gaps
 from jaxdeleg.tables.generator import synthetic
-from jaxdeleg.tables.splits import Split, split
 
 
-class Simulation:
-    """A baseline that is 85% right at cost 1, and policies given as (true difference, cost)."""
+def ladder(items, *families, seed=0, differ=0.04):
+    """A baseline that is 85% right at cost 1, and families of (true difference, cost) pairs.
 
-    def __init__(self, items, seeds=20):
-        self.table = synthetic([0.85], [1.0], items=items)
-        self.splits = Split(
-            *map(np.stack, zip(*(split(self.table, s) for s in range(seeds)), strict=False))
-        )
-
-    def draw(self, policies, seed=0, differ=0.04):
-        """Each policy differs from the baseline on a share `differ` of the items."""
-        random, count = np.random.default_rng(seed), len(self.table.items)
-        base = random.random(count) < 0.85
-        scores = []
-        for difference, _ in policies:
+    Each policy differs from the baseline on a share `differ` of the items.
+    """
+    table, random = (
+        synthetic([0.85], [1.0], items=items, seed=seed),
+        np.random.default_rng([seed, 1]),
+    )
+    table = replace(table, latency=np.ones_like(table.score))
+    base, rungs = table.score[:, 0, 0] > 0, []
+    for family, policies in enumerate(families):
+        for place, (difference, cost) in enumerate(policies):
             share = max(differ, abs(difference))
-            chance = np.where(
-                base, (share - difference) / 2 / 0.85, (share + difference) / 2 / 0.15
-            )
-            scores.append(base ^ (random.random(count) < chance))
-        costs = [cost * random.uniform(0.5, 1.5, count) for _, cost in policies]
-        swept = self.trial(scores, costs)
-        baselines = Baselines(*(self.trial([on * base], [np.full(count, on)]) for on in (1, 1, 0)))
-        return swept, baselines
-
-    def trial(self, scores, costs):
-        def outcomes(part):
-            score, cost = (
-                np.array(each, float)[:, part].swapaxes(0, 1) for each in (scores, costs)
-            )
-            return Outcomes(score, cost, score, None, cost.mean(-1, keepdims=True))
-
-        policy = SimpleNamespace(order=np.zeros((len(self.splits.test), 3, 1), int))
-        return Trial(policy, {}, outcomes(self.splits.validation), outcomes(self.splits.test), None)
-
-    def savings(self, swept, baselines, margin=0.01, budget=None):
-        weights, seeds = (
-            tuple(range(swept.test.score.shape[1])),
-            tuple(range(len(swept.test.score))),
-        )
-        result = SweepResult(self.table, weights, seeds, self.splits, {"p": swept}, {}, (), {}, {})
-        return compare(result, baselines, margin, budget)
+            chance = np.where(base, (share - difference) / 0.85, (share + difference) / 0.15) / 2
+            score = 1.0 * (base ^ (random.random(items) < chance))
+            costs, latency = cost * random.uniform(0.5, 1.5, items), random.random(items) / cost
+            outcomes = Outcomes(score, costs, score, latency, np.ones(1))
+            rungs.append(Rung(f"{difference}", None, f"p{family}", (place,), outcomes, None))
+    return Ladder(table, tuple(rungs), Gaps.of(table), 0)
 
 
-@pytest.fixture(scope="module")
-def large():
-    return Simulation(10_000)
+def verdict(ladder, **goal):
+    return recommend(ladder, Goal(**goal))
 
 
-def test_a_real_saving_is_shown(large):
-    found = large.savings(*large.draw([(0.01, 0.4), (-0.1, 0.1)]))
-    assert found.status == "shown"
-    assert 0.55 < found.saving_low < found.saving < found.saving_high < 0.7
+def true_difference(savings):
+    return sum(share * float(rung.name) for rung, share in savings.parts if rung.cost_weights)
+
+
+def test_a_real_saving_is_shown_in_the_users_money():
+    found = verdict(ladder(10_000, [(0.0, 0.4), (-0.2, 0.1)]))
+    assert (found.status, str(found.choice)) == ("shown", "0.0")
+    assert 0.59 < found.saving_low < found.saving < found.saving_high < 0.61
     assert found.saving == pytest.approx(1 - found.cost / found.baseline_cost)
     assert found.difference == pytest.approx(found.accuracy - found.baseline_accuracy)
-    assert found.sentence.startswith(f"Same accuracy as agent-0 for {found.saving:.0%} less")
+    bill = f"{1000 * found.cost:.0f} instead of 1,000 for 1,000 items"
+    assert found.sentence.startswith(f"Within 1 point of agent-0 for 60% less: {bill}")
+    assert (found.latency_p95, found.baseline_latency_p95) == pytest.approx((0.95 / 0.4, 1), 0.01)
+    assert "The 95th percentile of latency is 2.3" in found.sentence
 
 
-def test_an_exactly_equal_cheaper_policy_is_usually_found(large):
-    statuses = [large.savings(*large.draw([(0.0, 0.3)], seed)).status for seed in range(20)]
-    assert statuses.count("shown") >= 15
+def test_a_coin_between_neighbours_takes_the_rest_of_the_margin():
+    # Half of each would be exactly on the margin.
+    found = verdict(ladder(50_000, [(0.01, 0.6), (-0.03, 0.2)]))
+    assert [(rung.name, share) for rung, share in found.parts] == [("0.01", 0.6), ("-0.03", 0.4)]
+    assert found.shares.tolist() == [0, 0.6, 0.4, 0]
 
 
-def test_weights_that_straddle_the_baseline_are_mixed(large):
-    # Alone, one is dearer and the other less accurate. Half of each matches at cost 0.65.
-    found = large.savings(*large.draw([(0.04, 1.1), (-0.04, 0.2)]))
-    assert found.status == "shown"
-    assert found.cost == pytest.approx(0.65, abs=0.08)
-    assert sorted(share for _, share in found.choice.parts) == pytest.approx([0.5, 0.5], abs=0.1)
-
-
-def test_clearly_worse_policies_give_no_saving_and_the_baseline(large):
-    found = large.savings(*large.draw([(-0.05, 0.5), (0.02, 9.0)]))
+def test_a_poor_policy_on_a_few_items_is_no_saving():
+    # A tenth of the items would fit into the margin.
+    found = verdict(ladder(50_000, [(0.02, 9.0), (-0.05, 0.1)]))
     assert (found.status, found.saving, str(found.choice)) == ("no saving", 0, "agent-0 alone")
     assert found.sentence.startswith("No saving")
 
 
-def test_a_few_items_show_nothing_even_if_the_policy_never_differs():
-    small = Simulation(100)
-    found = small.savings(*small.draw([(0.0, 0.1)], differ=0))
-    assert (found.status, found.difference) == ("too few items", 0)
-    assert found.sentence.startswith("Too few items to tell: 100 test items")
+def test_the_walk_ends_at_the_first_failure():
+    found = verdict(ladder(20_000, [(0.0, 0.7), (-0.2, 0.6), (0.0, 0.1)]))
+    assert found.cost == pytest.approx(0.7, abs=0.01)
 
 
-@pytest.mark.parametrize("items", [500, 4000])
-def test_same_accuracy_is_rarely_claimed_falsely_even_if_validation_misleads(items):
-    # The policy is just outside the margin, but looks better than the baseline on validation.
-    simulation, claims = Simulation(items), 0
-    for seed in range(100):
-        swept, baselines = simulation.draw([(-0.0101, 0.3)], seed)
-        flattered = swept.validation.replace(score=np.ones_like(swept.validation.score))
-        found = simulation.savings(swept.replace(validation=flattered), baselines)
-        assert found.saving > 0.6
-        claims += found.status == "shown"
-    assert claims <= 5
+def test_too_few_items_keep_the_baseline_and_say_how_many_would_do():
+    found = verdict(ladder(100, [(0.0, 0.1)], differ=0))
+    assert (found.status, found.is_baseline) == ("too few items", True)
+    # Without a single difference, Tango's test needs 1.645 ** 2 * 0.99 / 0.01 = 268 items.
+    assert 168 <= found.more_items <= 200
+    assert f"about {found.more_items} more would settle it" in found.sentence
+    assert verdict(ladder(100 + found.more_items, [(0.0, 0.1)], differ=0)).status == "shown"
 
 
-def test_the_intervals_cover_the_true_value_of_what_was_chosen():
-    simulation = Simulation(2000)
-    policies = [(0.01, 0.9), (-0.005, 0.6), (-0.015, 0.4), (-0.03, 0.2)]
-    difference, cost = np.array([(0, 1), (0, 1), *policies, (-0.85, 0)]).T
-    covered = []
-    for seed in range(100):
-        found = simulation.savings(*simulation.draw(policies, seed))
-        shares = found.shares.mean(0)
-        covered.append(
-            [
-                found.difference_low <= shares @ difference <= found.difference_high,
-                found.saving_low <= 1 - shares @ cost <= found.saving_high,
-            ]
-        )
-    assert (np.mean(covered, 0) >= 0.9).all()
+@pytest.mark.parametrize("items, families", [(500, 1), (4000, 1), (4000, 4)])
+def test_a_policy_just_outside_the_margin_is_rarely_shipped(items, families):
+    """Uncorrected, four independent families would get one through about 18% of the time."""
+    outside = [[(-0.0101, 0.3)]] * families
+    verdicts = [verdict(ladder(items, *outside, seed=seed)) for seed in range(200)]
+    assert sum(true_difference(found) < -0.01 for found in verdicts) <= 14
+    assert sum(found.status == "shown" for found in verdicts) >= 10
 
 
-@pytest.mark.parametrize("budget", [None, 0.5])
-def test_test_outcomes_change_the_verdict_but_not_the_choice(large, budget):
-    swept, baselines = large.draw([(0.02, 0.7), (-0.02, 0.3)])
-    before = large.savings(swept, baselines, budget=budget)
-    ruined = swept.test.replace(score=0 * swept.test.score, cost=swept.test.cost[::-1] * 2)
-    after = large.savings(swept.replace(test=ruined), baselines, budget=budget)
-    assert (before.status, after.status) == ("shown", "no saving")
-    np.testing.assert_array_equal(before.shares, after.shares)
-    assert (str(before.choice), before.choice.seed) == (str(after.choice), after.choice.seed)
+def test_a_limit_on_latency_passes_over_slow_policies():
+    rungs = ladder(10_000, [(0.0, 0.5), (0.0, 0.2)])
+    assert verdict(rungs).latency_p95 > 4
+    quick = verdict(rungs, max_latency=2)
+    assert (quick.status, quick.cost) == ("shown", pytest.approx(0.5, abs=0.01))
+    assert quick.latency_p95 <= 2 and "for a limit of 2" in quick.sentence
+    assert verdict(rungs, max_latency=1).is_baseline
+    with pytest.raises(InputError, match=r"no agent keeps to a latency of 0\.9; the quickest"):
+        verdict(rungs, max_latency=0.9)
 
 
-def test_a_budget_tuned_on_easy_items_shows_the_overrun_on_hard_ones(large):
-    swept, baselines = large.draw([(-0.02, 0.6), (-0.1, 0.2)])
-    easy = large.savings(swept, baselines, budget=0.4)
-    assert 0.38 < easy.cost <= 0.4
-    assert "over it" not in easy.sentence
-    harder = swept.replace(test=swept.test.replace(cost=2 * swept.test.cost))
-    hard = large.savings(harder, baselines, budget=0.4)
-    assert hard.cost == pytest.approx(2 * easy.cost)
-    assert (
-        f"budget of 0.4 an item, held-out spend is {hard.cost:.3g}, which is over" in hard.sentence
-    )
+def test_a_slow_baseline_is_not_saved_under_a_limit():
+    rungs = ladder(2000, [(-0.05, 0.5), (-0.1, 0.4)])
+    table = synthetic([0.85, 0.5], [1.0, 2.0], items=2000)
+    table = replace(table, latency=np.ones_like(table.score) * np.float32([[9], [1]]))
+    found = verdict(replace(rungs, table=table), max_latency=3)
+    assert (found.status, str(found.choice)) == ("no saving", "-0.05")
+
+
+def test_a_group_that_clearly_loses_is_named_and_chance_names_none():
+    rungs = ladder(6000, [(0.0, 0.4)])
+    group = np.array([f"g{item % 30}" for item in range(6000)], object)
+    rungs = replace(rungs, table=replace(rungs.table, group=group))
+    assert verdict(rungs).losses == ()
+    rungs.rungs[0].outcomes.score[7:1500:30] = 0
+    found = verdict(rungs, margin=0.02)
+    assert [loss.split(" (")[0] for loss in found.losses] == ["group 'g7'"]
+    assert "It clearly loses on group 'g7' (-" in found.sentence
+
+
+def test_a_budget_takes_the_most_accurate_mix_that_fits():
+    found = verdict(ladder(10_000, [(-0.02, 0.6), (-0.1, 0.2)]), budget=0.4)
+    assert 0.38 < found.cost <= 0.4 and found.difference == pytest.approx(-0.06, abs=0.01)
+    assert f"For a budget of 0.4 an item, it spends {found.cost:.3g}." in found.sentence
 
 
 def test_mixes_by_hand():
     right = np.arange(100_000) % 100 < np.array([[80], [90], [50]])
     cost = np.outer([10, 12, 2], np.ones(100_000))
-    # 0.75 * 90 + 0.25 * 50 = 80, at a cost of 9.5.
-    assert cheapest_equal(right * 1.0, cost, 0.01).tolist() == [0, 0.75, 0.25]
     assert best_within(right * 1.0, cost, 7).tolist() == [0, 0.5, 0.5]
     assert best_within(right * 1.0, cost, 1.9) is None
 
@@ -172,16 +147,12 @@ def result():
     return sweep(table, ["best-single"], cost_weights=[0.2], seeds=3)
 
 
-def test_the_default_baseline_is_the_most_accurate_agent_on_the_same_test_items(result):
-    found, test = result.savings(), result.splits.test
+def test_the_default_baseline_is_the_most_accurate_agent_on_all_items(result):
+    found, score = result.savings(), result.table.score
     assert (found.baseline, found.baseline_cost, found.baseline_latency) == ("agent-1", 10, 2)
-    assert found.baseline_accuracy == pytest.approx(result.table.score[test, 1].mean())
-    groups = found.groups.set_index("group")
-    items = np.unique(test[test % 3 == 1])
-    assert groups.loc["b", "items"] == len(items)
-    assert groups.loc["b", "baseline_accuracy"] == pytest.approx(
-        result.table.score[items, 1].mean()
-    )
+    assert (found.items, found.baseline_accuracy) == (600, pytest.approx(score[:, 1].mean()))
+    group = found.groups.set_index("group").loc["b"]
+    assert (group["items"], group.baseline_accuracy) == (200, pytest.approx(score[1::3, 1].mean()))
 
 
 def test_a_named_baseline_matches_in_any_letter_case(result):
@@ -193,10 +164,8 @@ def test_a_named_baseline_matches_in_any_letter_case(result):
 def test_a_budget_below_the_cheapest_price_leaves_items_unasked_and_says_so(result, budget):
     found = result.savings(budget=budget)
     assert (found.cost, found.unasked) == pytest.approx((budget, 1 - budget))
-    assert found.test.asks_by_agent.mean(0) == pytest.approx([budget, 0, 0])
-    assert found.accuracy == pytest.approx(
-        budget * result.table.score[result.splits.test, 0].mean()
-    )
+    assert found.test.asks_by_agent == pytest.approx([budget, 0, 0])
+    assert found.accuracy == pytest.approx(budget * result.table.score[:, 0].mean())
     assert f"asking nobody on {1 - budget:.0%} of items" in found.sentence
 
 
@@ -206,6 +175,7 @@ def test_a_budget_below_the_cheapest_price_leaves_items_unasked_and_says_so(resu
         ({"baseline": "gpt"}, "'gpt' is not one of the agents 'agent-0'"),
         ({"margin": -0.01}, "margin"),
         ({"margin": 1}, "0.01 is one point"),
+        ({"max_latency": 0}, "latency"),
         ({"budget": -1}, "budget"),
         ({"budget": float("nan")}, "budget"),
     ],

@@ -1,0 +1,104 @@
+"""The page's small line charts, which its template draws as SVG."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from jaxdeleg.report.style import COLOURS, GREY
+from jaxdeleg.sweeps import SweepResult
+from jaxdeleg.sweeps.trial import Outcomes
+
+MAX_CURVES = 6
+BINS = 10
+LEFT, RIGHT, TOP, BOTTOM = 58, 348, 10, 220
+"""The edges of the plotting area, in a picture of 360 by 265."""
+
+
+class Line(NamedTuple):
+    """Points to join, each with a dot of some radius."""
+
+    x: np.ndarray
+    y: np.ndarray
+    radius: np.ndarray
+    colour: str
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Lines and the ticks of both axes, all in the picture's coordinates."""
+
+    lines: list[Line]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    x_label: str
+    y_label: str
+
+    @classmethod
+    def of(cls, lines: Sequence[Line], labels: tuple[str, str], style: str) -> "Chart":
+        """Scales lines into the picture. `style` formats the ticks."""
+        to_x, x_ticks = _axis([line.x for line in lines], (LEFT, RIGHT), style)
+        to_y, y_ticks = _axis([line.y for line in lines], (BOTTOM, TOP), style)
+        placed = [line._replace(x=to_x(line.x), y=to_y(line.y)) for line in lines]
+        return cls(placed, x_ticks, y_ticks, *labels)
+
+
+def _axis(
+    values: Sequence[np.ndarray], ends: tuple[int, int], style: str
+) -> tuple[Callable[[np.ndarray], np.ndarray], list[tuple[float, str]]]:
+    known = np.nan_to_num(np.concatenate(values), posinf=0, neginf=0)
+    ticks = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(known.min(), known.max()))
+
+    def place(values: np.ndarray) -> np.ndarray:
+        return np.interp(np.nan_to_num(values), ticks[[0, -1]], ends).round(1)
+
+    return place, [(at, format(tick, style)) for at, tick in zip(place(ticks), ticks, strict=True)]
+
+
+def calibration(parts: Sequence[tuple[Outcomes, float]]) -> tuple[Chart, float]:
+    """Returns how often policies are right against the probability they state, and the mean gap."""
+    totals = np.zeros((3, BINS))
+    for outcomes, share in parts:
+        place = np.clip(outcomes.probability * BINS, 0, BINS - 1).astype(int)
+        values = np.ones(len(place)), outcomes.probability, outcomes.score
+        totals += [share * np.bincount(place, weights, BINS) for weights in values]
+    # A bin with a handful of items would show only noise.
+    count, stated, right = totals[:, totals[0] >= min(10, totals[0].max())]
+    share, stated, right = count / count.sum(), stated / count, right / count
+    ends = np.array([min(stated.min(), right.min(), 0.9), 1])
+    lines = [Line(ends, ends, 0 * ends, GREY), Line(stated, right, 2 + 8 * share**0.5, COLOURS[0])]
+    chart = Chart.of(lines, ("Stated probability", "Share that is right"), ".0%")
+    return chart, float(share @ np.abs(stated - right))
+
+
+def learning_curves(result: SweepResult) -> dict[str, Chart]:
+    """Returns the mean validation utility during training, for each policy that measured it."""
+    columns = np.argsort(result.cost_weights)[spread_out(len(result.cost_weights), MAX_CURVES)]
+    charts = {}
+    for name, trial in result.trials.items():
+        if {"curve", "updates"} <= trial.metrics.keys():
+            updates, curves = (
+                np.asarray(trial.metrics["updates"][0]),
+                np.mean(trial.metrics["curve"], 0),
+            )
+            radius = np.full(curves.shape[1], 2)
+            lines = [
+                Line(
+                    updates[at],
+                    curves[at],
+                    radius,
+                    colour,
+                    f"cost weight {result.cost_weights[at]:g}",
+                )
+                for at, colour in zip(columns, COLOURS, strict=False)
+            ]
+            charts[name] = Chart.of(lines, ("Updates", "Utility on validation items"), ",.6g")
+    return charts
+
+
+def spread_out(count: int, most: int) -> np.ndarray:
+    """Returns up to `most` evenly spaced positions below `count`."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)

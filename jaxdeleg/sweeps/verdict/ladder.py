@@ -1,0 +1,122 @@
+"""What a verdict chooses from: policies fitted on all items, and what to expect of each."""
+
+from dataclasses import dataclass, field, replace
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxdeleg.sweeps.choice import Candidate, swept_name
+from jaxdeleg.sweeps.outcomes import SweepOutcomes
+from jaxdeleg.sweeps.trial import Outcomes
+from jaxdeleg.sweeps.verdict.crossfit import Played, cross_fit
+from jaxdeleg.tables import AnswerTable
+from jaxdeleg.tables.gaps import Gaps
+from jaxdeleg.tables.means import agent_means
+
+
+@dataclass(frozen=True, eq=False)
+class Rung(Candidate):
+    """A policy that was fitted on all items.
+
+    Attributes:
+        family: The name of its learner.
+        cost_weights: Those at which the learner gave a policy that acts like this one.
+        outcomes: On each item of the ladder. Costs, latencies and calls are its own. Scores and
+            probabilities are those of stand-ins that did not train on the item. Where it would
+            need a missing row, it counts as wrong and as costing what the dearest agent does.
+        paid_at: For the first items, the step at which it paid for each cell; -1 if it did not.
+        sees_features: Whether it must be given an item's features.
+    """
+
+    family: str = field(repr=False)
+    cost_weights: tuple[float, ...] = field(repr=False)
+    outcomes: Outcomes = field(repr=False)
+    paid_at: Int[np.ndarray, "traced agent sample"] = field(repr=False)
+    sees_features: bool = field(default=False, repr=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ladder:
+    """All that a verdict needs of a sweep. No baseline, margin or budget has a part in it.
+
+    Attributes:
+        table: The scored items on which the rungs were played, in random order.
+        rungs: By learner, and from the least cost weight up.
+        gaps: The rows that the whole table lacks.
+        seed: The seed of the fit on all items.
+        reference: The agent whose answers stand in for labels, if any.
+    """
+
+    table: AnswerTable
+    rungs: tuple[Rung, ...]
+    gaps: Gaps
+    seed: int
+    reference: str | None = None
+
+    @classmethod
+    def of(cls, result: SweepOutcomes) -> "Ladder":
+        """Fits and plays a sweep's offline learners along a fine ladder of cost weights."""
+        found = cross_fit(result)
+        table = result.table.take(found.items)
+        table = replace(table, family=np.unique(table.family, return_inverse=True)[1])
+        dearest = float(agent_means(table.cost, table.available).max())
+        rungs = [
+            replace(rung, sees_features=table.features is not None and name not in result.blind)
+            for name, played in found.played.items()
+            for rung in _rungs(name, found.cost_weights, played, found.fold, dearest)
+        ]
+        return cls(table, tuple(rungs), Gaps.of(result.table), result.seeds[0], result.reference)
+
+
+def _rungs(
+    name: str, cost_weights: np.ndarray, played: Played, fold: np.ndarray, dearest: float
+) -> list[Rung]:
+    final, held_out = (_at_worst(part, dearest) for part in (played.final, played.held_out))
+    score, probability = np.empty_like(held_out.score), np.empty_like(held_out.score)
+    for index in np.unique(fold):
+        items = fold == index
+        shares = stand_ins(final.cost[:, items].mean(1), held_out.cost[:, items].mean(1))
+        score[:, items] = shares @ held_out.score[:, items]
+        probability[:, items] = shares @ np.nan_to_num(held_out.probability[:, items])
+    outcomes = final.replace(score=score, probability=probability)
+
+    alike: dict[bytes, list[int]] = {}
+    for place in range(len(cost_weights)):
+        alike.setdefault(final.cost[place].tobytes() + final.score[place].tobytes(), []).append(
+            place
+        )
+    return [
+        Rung(
+            name=swept_name(name, cost_weights[first]),
+            policy=played.policies[first],
+            family=name,
+            cost_weights=tuple(cost_weights[[first, *others]].tolist()),
+            outcomes=jax.tree.map(lambda leaf, first=first: leaf[first], outcomes),
+            paid_at=played.paid_at[first],
+        )
+        for first, *others in alike.values()
+    ]
+
+
+def stand_ins(
+    wanted: Float[np.ndarray, " final"], spend: Float[np.ndarray, " fold"]
+) -> Float[np.ndarray, "final fold"]:
+    """Returns the shares of a fold's two policies that together spend what each final policy does.
+
+    A fit on more items can jump to a much cheaper policy at the same cost weight, and would then
+    be credited with the accuracy of a dearer one. So policies are matched by what they spend.
+    """
+    levels, policies = np.unique(spend, return_index=True)
+    shares = np.zeros((len(wanted), len(spend)))
+    shares[:, policies] = np.stack(
+        [np.interp(wanted, levels, one) for one in np.eye(len(levels))], 1
+    )
+    return shares
+
+
+def _at_worst(outcomes: Outcomes, dearest: float) -> Outcomes:
+    known = np.isfinite(outcomes.cost)
+    return outcomes.replace(
+        score=np.where(known, outcomes.score, 0), cost=np.where(known, outcomes.cost, dearest)
+    )
