@@ -57,7 +57,7 @@ def check_chances(name: str, values: Any, axis: int | tuple[int, ...] = -1) -> N
 
 
 def check_transitions(transitions: Any) -> None:
-    """Requires rows of chances. What a row lacks of 1 is the chance that an episode ends."""
+    """Requires rows of probabilities that sum to at most 1. The rest ends the episode."""
     check_range("transitions", transitions, 0)
     check_range("the sum of a row of transitions", transitions.sum(-1).round(4), most=1)
 

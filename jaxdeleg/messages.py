@@ -10,8 +10,13 @@ def quoted(value: object, most: int = 60) -> str:
     return repr(text if len(text) <= most else text[: most - 3] + "...")
 
 
+def printable(name: str) -> str:
+    """Returns a name as it is, or in quotes if it has control characters."""
+    return name if name.isprintable() else quoted(name)
+
+
 def storable(text: str) -> str:
-    """Replaces halves of surrogate pairs, which JSON and file names can hold but UTF-8 cannot."""
+    """Replaces lone surrogates, which JSON and file names can hold but UTF-8 cannot."""
     return text.encode(errors="replace").decode()
 
 

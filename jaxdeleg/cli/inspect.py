@@ -7,6 +7,7 @@ import typer
 
 from jaxdeleg.cli import table_options
 from jaxdeleg.cli.terminal import say, show_table
+from jaxdeleg.messages import counted, listed
 
 if TYPE_CHECKING:
     from jaxdeleg.tables.description import Description
@@ -32,7 +33,6 @@ def inspect(
 
 
 def _show(figures: "Description", has_answers: bool) -> None:
-    from jaxdeleg.messages import counted, listed
 
     agents = sorted(figures["agents"], key=lambda agent: -(agent["accuracy"] or 0))
     sizes = [counted(figures["items"], "item"), counted(len(agents), "agent")]

@@ -17,6 +17,12 @@ def _option(name: str, help: str, metavar: str | None = None) -> Any:
     return typer.Option(name, help=help, metavar=metavar, rich_help_panel="Reading the table")
 
 
+def _parameter(name: str, kind: Any, default: Any, metavar: str | None, help: str) -> Parameter:
+    """Returns the parameter through which Typer offers a keyword of `jaxdeleg.load`."""
+    annotation = Annotated[kind, _option("--" + name.replace("_", "-"), help, metavar)]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
 Tables = Annotated[
     list[Path] | None,
     typer.Argument(
@@ -25,29 +31,9 @@ Tables = Annotated[
         show_default=False,
     ),
 ]
-Agents = Annotated[
-    Path | None,
-    _option(
-        "--agents",
-        "A table that selects and prices agents: agent, and cost (per call) or input_price and "
-        "output_price (per million tokens).",
-        "FILE",
-    ),
-]
 Columns = Annotated[
     list[str] | None,
     _option("--columns", "Which column is which, as in answer=reply,label=gold.", "ROLE=NAME,..."),
-]
-Cells = Annotated[str, _option("--cells", "What a wide table holds.", "answers|scores")]
-Blank = Annotated[str, _option("--blank", "What a blank answer means.", "empty|unasked")]
-Filter = Annotated[
-    str | None, _option("--filter", "The filter of lm-evaluation-harness to read.", "NAME")
-]
-Metric = Annotated[
-    str | None, _option("--metric", "The metric of a log to score by, if not the first.", "NAME")
-]
-ScoreRange = Annotated[
-    str | None, _option("--score-range", "The scale of the scores, as in 1,10.", "WORST,BEST")
 ]
 Extract = Annotated[
     str,
@@ -58,46 +44,36 @@ Extract = Annotated[
         "RULE",
     ),
 ]
-Verbatim = Annotated[bool, _option("--verbatim", "Match answers only if equal to the letter.")]
-IgnoreCosts = Annotated[bool, _option("--ignore-costs", "Let each call cost 1.")]
-Features = Annotated[
-    str,
-    _option(
-        "--features",
-        "What policies may know of an item before they ask: text, group, or your own columns.",
-        "NAME,...",
-    ),
-]
-Encoder = Annotated[
-    str | None, _option("--encoder", "A sentence encoder for the text, in ONNX.", "MODEL|DIR")
-]
-_OPTIONS = {
-    "agents": (Agents, None),
-    "columns": (Columns, None),
-    "cells": (Cells, "answers"),
-    "blank": (Blank, "empty"),
-    "filter": (Filter, None),
-    "metric": (Metric, None),
-    "score_range": (ScoreRange, None),
-    "extract": (Extract, "auto"),
-    "verbatim": (Verbatim, False),
-    "ignore_costs": (IgnoreCosts, False),
-    "features": (Features, ""),
-    "encoder": (Encoder, None),
-}
+_AGENTS_HELP = (
+    "A table that selects and prices agents: agent, and cost (per call) or input_price and "
+    "output_price (per million tokens)."
+)
+_FEATURES_HELP = (
+    "What policies may know of an item before they ask: text, group, or your own columns."
+)
+_OPTIONS = (
+    _parameter("agents", Path | None, None, "FILE", _AGENTS_HELP),
+    Parameter("columns", Parameter.KEYWORD_ONLY, default=None, annotation=Columns),
+    _parameter("cells", str, "answers", "answers|scores", "What a wide table holds."),
+    _parameter("blank", str, "empty", "empty|unasked", "What a blank answer means."),
+    _parameter("filter", str | None, None, "NAME", "The filter of lm-evaluation-harness to read."),
+    _parameter("metric", str | None, None, "NAME", "The metric of a log to score by."),
+    _parameter("score_range", str | None, None, "WORST,BEST", "The scale of scores, as in 1,10."),
+    Parameter("extract", Parameter.KEYWORD_ONLY, default="auto", annotation=Extract),
+    _parameter("verbatim", bool, False, None, "Match answers only if equal to the letter."),
+    _parameter("ignore_costs", bool, False, None, "Let each call cost 1."),
+    _parameter("features", str, "", "NAME,...", _FEATURES_HELP),
+    _parameter("encoder", str | None, None, "MODEL|DIR", "A sentence encoder for texts, in ONNX."),
+)
 Command = Callable[..., None]
 
 
 def reads_table(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
-    """Shows Typer the options for reading a table in place of a command's `**reading`."""
+    """Replaces a command's `**reading` with the options for reading a table, for Typer."""
 
     def decorate(command: Any) -> Command:
         *own, reading = signature(command).parameters.values()
-        shared = [
-            Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
-            for name, (kind, default) in _OPTIONS.items()
-            if name not in without
-        ]
+        shared = [option for option in _OPTIONS if option.name not in without]
         command.__signature__ = signature(command).replace(parameters=[*own, *shared])
         del command.__annotations__[reading.name]
         return command
@@ -117,7 +93,7 @@ def load_table(
 def chosen_columns(columns: list[str] | None) -> dict[str, str]:
     """Returns the column of each role that `--columns` names."""
     chosen = {}
-    for pair in (pair for each in columns or [] for pair in each.split(",") if pair.strip()):
+    for pair in (pair for option in columns or [] for pair in option.split(",") if pair.strip()):
         role, equals, name = pair.partition("=")
         if not equals:
             raise InputError(f"--columns: {pair!r} is not of the form ROLE=NAME")

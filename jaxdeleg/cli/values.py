@@ -1,4 +1,4 @@
-"""Parses the values of options, because Typer's own complaints take several lines."""
+"""Parses option values by hand, because Typer's own errors take several lines."""
 
 import ast
 from typing import Any, TypeVar
@@ -22,7 +22,7 @@ def grid_values(options: list[str]) -> dict[str, list[Any]]:
     """Reads the values of `--grid` as Python literals or, failing that, as words."""
     grid: dict[str, list[Any]] = {}
     for option in options:
-        key, equals, text = (each.strip() for each in option.partition("="))
+        key, equals, text = (part.strip() for part in option.partition("="))
         if not equals:
             raise InputError(f"--grid: {option!r} is not of the form POLICY.SETTING=VALUE,...")
         if key in grid:
@@ -30,7 +30,7 @@ def grid_values(options: list[str]) -> dict[str, list[Any]]:
         try:
             grid[key] = ast.literal_eval(f"[{text}]")
         except _NO_LITERAL:
-            grid[key] = [_literal(each.strip()) for each in text.split(",")]
+            grid[key] = [_literal(word.strip()) for word in text.split(",")]
     return grid
 
 

@@ -1,4 +1,4 @@
-"""The paths that users give. Whatever goes wrong with one, the error names it."""
+"""Checks and writes the paths that users give. Every error names its path."""
 
 import os
 from collections.abc import Iterator
@@ -20,17 +20,17 @@ def as_path(value: object, what: str) -> Path:
 
 @contextmanager
 def accessing(path: object) -> Iterator[None]:
-    """Turns the system's refusal of a path, or of one inside it, into an `InputError`."""
+    """Turns an `OSError` on a path, or on one inside it, into an `InputError`."""
     try:
-        yield
+        with writing(path):
+            yield
     except OSError as error:
-        error.filename = error.filename or str(path)
         raise InputError(explained(error)) from error
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Adds the path to an `OSError` that has none, as that of a full disk does."""
+def writing(path: object) -> Iterator[None]:
+    """Adds the path to an `OSError` that names none, such as that of a full disk."""
     try:
         yield
     except OSError as error:
@@ -58,7 +58,7 @@ def write_file(path: Path, content: bytes | str) -> None:
 
 
 def claim_folder(folder: object, advice: str = "") -> Path:
-    """Makes a folder to write in, unless that would put anything at risk of being overwritten."""
+    """Creates a folder for output. An existing one must be empty, so nothing is overwritten."""
     path = as_path(folder, "the folder")
     with accessing(path):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):

@@ -33,8 +33,8 @@ def stem_of(path: Path) -> str:
 
 
 @contextmanager
-def reading(path: object, kind: str, *complaints: type[Exception]) -> Iterator[None]:
-    """Turns a library's complaint about a file into an `InputError`."""
+def reading(path: object, kind: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turns the errors that a parsing library raises for a bad file into an `InputError`."""
     try:
         yield
     except InputError:
@@ -50,7 +50,7 @@ def reading(path: object, kind: str, *complaints: type[Exception]) -> Iterator[N
         pa.ArrowException,
         zipfile.BadZipFile,
         zlib.error,
-        *complaints,
+        *errors,
     ) as error:
         cause = getattr(error, "strerror", None) or quoted(error, 200)
         raise InputError(f"{path}: cannot be read as {kind}: {cause}") from error
@@ -71,7 +71,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def blocks_of(data: bytes) -> Iterable[np.ndarray]:
-    """Returns the bytes as arrays that fit a cache, without copying them."""
+    """Returns the bytes as arrays that fit the CPU's cache, without copying them."""
     values = np.frombuffer(data, np.uint8)
     return (values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK))
 
@@ -92,7 +92,7 @@ def check_archive(archive: Any, path: Path) -> None:
 
 
 def read_member(archive: Any, member: str | zipfile.ZipInfo) -> bytes:
-    """Reads in small steps, as only then `zipfile` stops at the size that the member declares."""
+    """Returns a zip member. Only in small reads does `zipfile` stop at its declared size."""
     with archive.open(member) as stream:
         return b"".join(iter(partial(stream.read, _ZIP_BLOCK), b""))
 

@@ -1,4 +1,4 @@
-"""Columns of text as integer codes, so that all later work is on a few distinct texts."""
+"""Dictionary encoding of text columns, so that later work is done once for each distinct text."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -12,9 +12,8 @@ TEXT_TYPES = (pa.string(), pa.large_string())
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
-_BLOCK = 2**15
-_PROBE = 4096  # How many cells show whether a column has runs,
-_RUN_LENGTH = 3  # and how long those must be on average to pay.
+_PROBE = 4096  # The number of cells that are checked for runs of equal values.
+_RUN_LENGTH = 3  # Run-length encoding saves time from this mean length on.
 
 
 class Coded(NamedTuple):
@@ -23,37 +22,33 @@ class Coded(NamedTuple):
     codes: np.ndarray
     texts: pa.Array
 
-    def recode(self, codes: np.ndarray) -> np.ndarray:
-        """Returns each row's entry of `codes`, which has one for each text. Blanks stay."""
-        return look_up(np.concatenate([codes, [BLANK]], dtype=np.int32), self.codes)
+    def recode(self, mapping: np.ndarray) -> np.ndarray:
+        """Maps each row's code through `mapping`, which has an entry for each text."""
+        return recode(self.codes, mapping)
 
     def strings(self) -> np.ndarray:
         """Returns each row's text, which is empty for a blank."""
         return np.append(self.texts.to_numpy(zero_copy_only=False), "")[self.codes]
 
 
-def look_up(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Returns `table[positions]`, in blocks: NumPy would first widen all positions to 64 bits."""
-    found = np.empty(len(positions), table.dtype)
-    for start in range(0, len(positions), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        table.take(positions[block], out=found[block], mode="wrap")
-    return found
+def recode(codes: np.ndarray, mapping: np.ndarray) -> np.ndarray:
+    """Returns `mapping[codes]`, in which `BLANK` stays `BLANK`."""
+    return np.concatenate([mapping, [BLANK]], dtype=np.int32)[codes]
 
 
 def is_text(kind: pa.DataType) -> bool:
-    """Returns whether cells are texts, written out or as positions in a dictionary."""
+    """Returns whether an Arrow type holds text, plain or dictionary-encoded."""
     return (kind.value_type if pa.types.is_dictionary(kind) else kind) in TEXT_TYPES
 
 
-def for_each_text(test: Callable[[Cells], np.ndarray], texts: Cells) -> np.ndarray:
-    """Returns a test's outcome for each text. A dictionary is not written out for it."""
+def for_each_text(test: Callable[[Cells], np.ndarray], texts: pa.ChunkedArray) -> np.ndarray:
+    """Applies a vectorised test to texts. Of a dictionary array, only the dictionary is tested."""
     if not pa.types.is_dictionary(texts.type):
         return test(texts)
     outcomes = [np.zeros(0, bool)]
-    for chunk in getattr(texts, "chunks", [texts]):
+    for chunk in texts.chunks:
         with_blank = pa.concat_arrays([chunk.dictionary, pa.nulls(1, chunk.dictionary.type)])
-        outcomes.append(look_up(test(with_blank), _positions(pa.chunked_array([chunk]))))
+        outcomes.append(test(with_blank)[_positions(pa.chunked_array([chunk]))])
     return np.concatenate(outcomes)
 
 
@@ -81,11 +76,11 @@ def encode(cells: Cells, *, trim: bool = False) -> Coded:
         cells = pa.chunked_array([cells])
     if pa.types.is_dictionary(cells.type):
         return _ranked(*_in_use(cells), trim)
-    if len(cells) > _PROBE and _RUN_LENGTH * len(_run_starts(cells[:_PROBE])) < _PROBE:
-        # Files are mostly written item by item or agent by agent, and a run needs one look-up.
-        starts = _run_starts(cells)
-        heads = _at(cells, starts)
-        if len(pc.unique(heads[:_PROBE])) == _PROBE:  # Ids: sorting will find any that recur.
+    if len(cells) > _PROBE and _RUN_LENGTH * _run_starts(cells[:_PROBE]).sum() < _PROBE:
+        # Most files are sorted by item or by agent, so only the first cell of a run is encoded.
+        is_start = _run_starts(cells)
+        starts, heads = np.flatnonzero(is_start), cells.filter(is_start)
+        if len(pc.unique(heads[:_PROBE])) == _PROBE:  # Mostly distinct, so hashing gains nothing.
             codes, texts = _ranked(np.arange(len(heads)), heads.combine_chunks(), trim)
         else:
             codes, texts = _ranked(*(_characters(heads) or _hashed(heads)), trim)
@@ -103,24 +98,17 @@ def _ranked(positions: np.ndarray, distinct: pa.Array, trim: bool) -> Coded:
     first[1:] = np.asarray(pc.not_equal(ordered[1:], ordered[:-1]))
     ranks = np.full(len(distinct) + 1, BLANK, np.int32)
     ranks[order] = first.cumsum() - 1
-    return Coded(look_up(ranks, positions), ordered.filter(first))
+    return Coded(ranks[positions], ordered.filter(first))
 
 
 def _run_starts(cells: pa.ChunkedArray) -> np.ndarray:
+    """Marks the cells that differ from the one before."""
     changes = pc.not_equal(cells[1:], cells[:-1])
-    changes = changes.fill_null(True) if changes.null_count else changes
-    return np.flatnonzero(np.append(True, changes))
-
-
-def _at(cells: pa.ChunkedArray, positions: np.ndarray) -> pa.ChunkedArray:
-    """Takes cells by a mask, which unlike `take` does not copy the whole column first."""
-    mask = np.zeros(len(cells), bool)
-    mask[positions] = True
-    return cells.filter(mask)
+    return np.append(True, changes.fill_null(True) if changes.null_count else changes)
 
 
 def _hashed(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """Returns each cell's position among the distinct cells, and those."""
+    """Returns each cell's position among the distinct cells, and the distinct cells."""
     cells = pc.dictionary_encode(cells)
     if not cells.num_chunks:
         return np.zeros(0, np.int32), pa.array([], pa.string())
@@ -128,7 +116,7 @@ def _hashed(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 
 
 def _in_use(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """Does the same for cells that have dictionaries. An entry that no cell uses is blank."""
+    """Like `_hashed`, for dictionary-encoded cells. Unused dictionary entries become blank."""
     cells = cells.cast(pa.dictionary(pa.int32(), cells.type.value_type)).unify_dictionaries()
     positions, distinct = _hashed(cells)
     used = np.zeros(len(distinct) + 1, bool)
@@ -143,7 +131,7 @@ def _positions(cells: pa.ChunkedArray) -> np.ndarray:
 
 
 def _characters(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array] | None:
-    """Does the same without hashing if every cell is one byte, as options and digits are."""
+    """A faster `_hashed` for one-byte cells, such as option letters. None for other cells."""
     if cells.type != pa.string() or cells.null_count or len(cells) < _PROBE:
         return None
     try:
@@ -152,5 +140,5 @@ def _characters(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array] | None:
         return None
     characters = np.concatenate([chunk.view(pa.uint8()) for chunk in fixed.chunks])
     between = range(characters.min(), int(characters.max()) + 1)
-    present = [chr(each) if each in between and each in characters else None for each in range(128)]
+    present = [chr(byte) if byte in between and byte in characters else None for byte in range(128)]
     return characters, pa.array(present, pa.string())

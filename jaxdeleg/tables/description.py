@@ -1,10 +1,11 @@
-"""The figures that say what a table holds."""
+"""Summary statistics of a table, as `jaxdeleg inspect` shows them."""
 
 from typing import TypedDict
 
 import numpy as np
 
 from jaxdeleg.messages import counted, listed
+from jaxdeleg.tables.means import agent_means
 from jaxdeleg.tables.table import NO_ANSWER, AnswerTable, check_table
 
 _CELLS_AT_ONCE = 2**22
@@ -54,21 +55,32 @@ class Description(TypedDict):
 
 
 def describe(table: AnswerTable) -> Description:
-    """Returns what `jaxdeleg inspect` shows. These figures are in hindsight, over all items."""
+    """Summarises a table, over all its items and with no split.
+
+    Args:
+        table: What `jaxdeleg.load` returned.
+
+    Returns:
+        What `jaxdeleg inspect --json` prints, as a dictionary. `Description` lists the keys.
+
+    Example:
+        >>> import pandas as pd
+        >>> import jaxdeleg as jd
+        >>> rows = {"item": [1, 2], "label": ["A", "B"], "small": ["A", "A"], "large": ["A", "B"]}
+        >>> figures = jd.tables.describe(jd.load(pd.DataFrame(rows)))
+        >>> {agent["name"]: agent["accuracy"] for agent in figures["agents"]}
+        {'large': 1.0, 'small': 0.5}
+        >>> figures["plurality"]
+        0.75
+    """
     check_table(table)
-    has_answers, calls = table.has_answers, table.available.sum(2, dtype=np.int32)
-    asked = calls > 0
-
-    def per_item(values: np.ndarray) -> np.ndarray:
-        return values.sum(2, dtype=np.float64) / np.maximum(calls, 1)
-
-    accuracy = _means(per_item(table.score), asked & table.scored[:, None])
-    cost = _means(per_item(table.cost), asked)
-    answered = (per_item(table.answer != NO_ANSWER) if has_answers else asked).mean(0)
-    coverage = asked.mean(0)
+    accuracy = _means(table.score, table.available & table.scored[:, None, None])
+    cost = _means(table.cost, table.available)
+    coverage = table.available.any(2).mean(0)
+    answered = coverage * _answer_rate(table)
     latency: list[float | None] = [None] * len(table.agents)
     if table.latency is not None:
-        by_call = table.latency.swapaxes(1, 2).reshape(-1, len(table.agents))
+        by_call = table.latency.swapaxes(1, 2).reshape(-1, len(table.agents), 1)
         latency = _means(by_call, ~np.isnan(by_call))
     agents = [
         AgentFigures(
@@ -76,7 +88,7 @@ def describe(table: AnswerTable) -> Description:
             accuracy=accuracy[agent],
             cost=cost[agent] or 0.0,
             coverage=float(coverage[agent]),
-            answered=float(answered[agent]),
+            answered=_rounded(answered[agent]),
             latency=latency[agent],
         )
         for agent, name in enumerate(table.agents)
@@ -91,7 +103,7 @@ def describe(table: AnswerTable) -> Description:
         classes=list(table.classes),
         priced=table.priced,
         agents=agents,
-        plurality=_plurality_wins(table) / scored if scored and has_answers else None,
+        plurality=_plurality_wins(table) / scored if scored and table.has_answers else None,
         any_correct=float(best_scores.mean(dtype=np.float64)) if scored else None,
         notes=notes(table),
     )
@@ -102,15 +114,11 @@ def notes(table: AnswerTable) -> list[str]:
 
     These are the notes from reading it, and patterns that often come from a mistake in the input.
     """
-    calls = table.available.sum(2, dtype=np.int32)
-    is_judged = calls[table.scored].any(0)
+    is_judged, has_rows = table.available[table.scored].any((0, 2)), table.available.any((0, 2))
     patterns = {
-        "Never right, so check how their answers are written": is_judged & ~table.score.any((0, 2))
+        "Never right, so check how their answers are written": is_judged & ~table.score.any((0, 2)),
+        "Over a fifth of their answers are empty": has_rows & (_answer_rate(table) < 0.8),
     }
-    if table.has_answers:
-        answered = ((table.answer != NO_ANSWER).sum(2) / np.maximum(calls, 1)).sum(0)
-        is_silent = answered < 0.8 * np.count_nonzero(calls, axis=0)
-        patterns["Over a fifth of their answers are empty"] = is_silent
     found = [
         f"{pattern}: {listed([table.agents[agent] for agent in np.flatnonzero(agents)], 5)}."
         for pattern, agents in patterns.items()
@@ -123,13 +131,22 @@ def notes(table: AnswerTable) -> list[str]:
     return [*table.notes, *found]
 
 
-def _means(values: np.ndarray, counts: np.ndarray) -> list[float | None]:
-    """Returns each column's mean over the rows that count, to twelve digits."""
-    sums = values.sum(0, where=counts, dtype=np.float64)
-    return [
-        float(f"{total / count:.12g}") if count else None
-        for total, count in zip(sums, counts.sum(0), strict=True)
-    ]
+def _answer_rate(table: AnswerTable) -> np.ndarray:
+    """Returns the share of each agent's answers that are not empty; 1 for scores alone."""
+    if not table.has_answers:
+        return np.ones(len(table.agents))
+    return agent_means((table.answer != NO_ANSWER).astype(np.float64), table.available)
+
+
+def _means(values: np.ndarray, available: np.ndarray) -> list[float | None]:
+    """Returns `agent_means` as plain floats, and None for an agent without cells."""
+    means = agent_means(values.astype(np.float64, copy=False), available)
+    has_cells = available.any((0, 2))
+    return [_rounded(mean) if has else None for mean, has in zip(means, has_cells, strict=True)]
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.12g}")
 
 
 def _plurality_wins(table: AnswerTable) -> float:

@@ -17,6 +17,7 @@ from jaxdeleg.messages import quoted
 BUCKETS = 511
 MAX_TOKENS = 256
 BATCH = 32
+_MODEL_INPUTS = ("input_ids", "token_type_ids", "attention_mask")
 
 
 def embed(texts: Sequence[str], encoder: str | None) -> Float[np.ndarray, "item width"]:
@@ -25,13 +26,13 @@ def embed(texts: Sequence[str], encoder: str | None) -> Float[np.ndarray, "item 
 
 
 def _hashed(texts: Sequence[str]) -> np.ndarray:
-    """Returns log counts of words in buckets, at unit length, and the log number of words."""
+    """Returns a hashed bag of words (log counts, at unit length), and the log word count."""
     lower = pc.utf8_lower(pa.array(texts, pa.large_string()))
-    # Each sign, and each character of a script without spaces, counts as a word.
+    # Each punctuation mark, and each character of Chinese, counts as a word.
     spaced = pc.replace_substring_regex(lower, r"([^\pL\pM\pN\s]|\p{Han})", r" \1 ")
     words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(spaced))
     coded = pc.list_flatten(words).dictionary_encode()
-    hashes = [zlib.crc32(each.encode()) % BUCKETS for each in coded.dictionary.to_pylist()]
+    hashes = [zlib.crc32(word.encode()) % BUCKETS for word in coded.dictionary.to_pylist()]
     counts = np.zeros((len(texts), BUCKETS), np.float32)
     rows = pc.list_parent_indices(words).to_numpy()
     np.add.at(counts, (rows, np.array(hashes, int)[coded.indices.to_numpy()]), np.float32(1))
@@ -42,14 +43,12 @@ def _hashed(texts: Sequence[str]) -> np.ndarray:
 def _encoded(texts: Sequence[str], encoder: str) -> np.ndarray:
     """Returns the mean of each text's token vectors, at unit length."""
     tokenizer, model = _load(encoder)
-    order, parts = np.argsort([len(each) for each in texts], kind="stable"), []
+    order, parts = np.argsort([len(text) for text in texts], kind="stable"), []
     for start in range(0, len(texts), BATCH):
-        batch = tokenizer.encode_batch([texts[each] for each in order[start : start + BATCH]])
-        fields = {"input_ids": "ids", "token_type_ids": "type_ids"}
-        inputs = {
-            each.name: np.array([getattr(one, fields.get(each.name, each.name)) for one in batch])
-            for each in model.get_inputs()
-        }
+        batch = tokenizer.encode_batch([texts[index] for index in order[start : start + BATCH]])
+        columns = np.array([[text.ids, text.type_ids, text.attention_mask] for text in batch])
+        offered = dict(zip(_MODEL_INPUTS, columns.swapaxes(0, 1), strict=True))
+        inputs = {wanted.name: offered[wanted.name] for wanted in model.get_inputs()}
         parts.append((model.run(None, inputs)[0] * inputs["attention_mask"][..., None]).sum(1))
     sums = np.vstack(parts)[np.argsort(order)]
     return (sums / np.linalg.norm(sums, axis=1, keepdims=True)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""What is known of an item before anyone is asked, as a vector. No label has a part in it."""
+"""Item features: what a policy may know before it asks anyone. They never depend on labels."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,8 @@ class Feature:
     """One named input.
 
     Attributes:
-        categories: If any, the input is one of these, or all zeros. Else it is numbers or text.
+        categories: For a one-hot feature, its values; any other value gives all zeros. Empty
+            for numbers and text.
         encoder: For the text, a sentence encoder's name or folder. None: hashed words.
     """
 
@@ -47,7 +48,7 @@ class Feature:
 
     def __call__(self, values: Sequence[Any] | np.ndarray) -> Float[np.ndarray, "item width"]:
         if self.name == TEXT:
-            return embed([str(each or "") for each in values], self.encoder)
+            return embed([str(text or "") for text in values], self.encoder)
         if self.categories:
             return (np.array(_names(values))[:, None] == self.categories).astype(np.float32)
         try:
@@ -63,10 +64,10 @@ def feature_names(given: str | Sequence[str]) -> list[str]:
     """Returns the names in a list or in a text with commas, each once."""
     names = given.split(",") if isinstance(given, str) else given
     names = list(names) if isinstance(names, Iterable) else [names]
-    if not all(isinstance(each, str) for each in names):
+    if not all(isinstance(name, str) for name in names):
         raise InputError("features must be names; give an array to the table's with_features")
-    names = [each.strip() for each in names if each.strip()]
-    own = (each.lower() if each.lower() in (GROUP, TEXT) else each for each in names)
+    names = [name.strip() for name in names if name.strip()]
+    own = (name.lower() if name.lower() in (GROUP, TEXT) else name for name in names)
     return list(dict.fromkeys(own))
 
 
@@ -74,16 +75,16 @@ def vectors(
     features: Sequence[Feature], values: Mapping[str, Any]
 ) -> Float[np.ndarray, "item feature"]:
     """Returns the features of items, given a column of values under each feature's name."""
-    if missing := [each.name for each in features if each.name not in values]:
+    if missing := [feature.name for feature in features if feature.name not in values]:
         raise InputError(f"the features {listed(missing)} are needed, and were not given")
-    width = sum(each(values[each.name][:1]).shape[1] for each in features)
+    width = sum(feature(values[feature.name][:1]).shape[1] for feature in features)
     count = len(values[features[0].name])
     if width > MAX_WIDTH or width * count > MAX_VALUES:
         raise InputError(
             f"{width:,} features for each of {count:,} items are too many; the limits are "
             f"{MAX_WIDTH:,} an item and {MAX_VALUES:,} in all"
         )
-    return np.hstack([each(values[each.name]) for each in features])
+    return np.hstack([feature(values[feature.name]) for feature in features])
 
 
 def _names(values: Sequence[Any] | np.ndarray) -> list[str]:
@@ -91,7 +92,7 @@ def _names(values: Sequence[Any] | np.ndarray) -> list[str]:
 
 
 def _is_missing(value: Any) -> bool:
-    """Does as `pandas.isna`, which a live policy does not import."""
+    """Like `pandas.isna`, which is not used because a live policy loads without pandas."""
     try:
         return value is None or bool(value != value)
     except TypeError:  # pandas.NA is neither equal nor unequal to itself.

@@ -23,20 +23,32 @@ def synthetic(
     confidence: bool = False,
     seed: int = 0,
 ) -> AnswerTable:
-    """Returns a table of agents with known accuracies.
+    """Draws a table of agents with known accuracies, from a one-factor probit model.
 
-    Labels are uniform. A cell is right when `sqrt(correlation) * u + sqrt(1 - correlation) * e`
-    is below the normal quantile of its agent's skill, where `u` is a standard normal of the item
-    and `e` one of the cell. A wrong answer is uniform over the other classes.
+    Labels are uniform. A cell is right when `sqrt(correlation) * u + sqrt(1 - correlation) * e` is
+    below the normal quantile of its agent's skill, where `u` is a standard normal of the item and
+    `e` one of the cell. A wrong answer is uniform over the other classes.
 
     Args:
         skill: Each agent's accuracy.
         cost: Each agent's price for a call; by default 1.
-        correlation: How much of their luck agents share on an item, from 0 to 1.
+        items: The number of items.
+        classes: The number of classes.
+        correlation: The correlation between agents' latent noise on an item, from 0 to 1.
         samples: Answers of each agent to each item.
-        coverage: The chance that an agent has rows for an item.
-        confidence: Let each agent see its luck through unit normal noise, and report its true
-            chance of being right given that.
+        coverage: The probability that an agent has rows for an item.
+        confidence: Whether agents report a calibrated confidence. Each sees its latent noise plus a
+            standard normal, and reports its probability of being right given that.
+        seed: Fixes all draws.
+
+    Returns:
+        The table, with agents named `agent-0`, `agent-1` and so on.
+
+    Example:
+        >>> import jaxdeleg as jd
+        >>> table = jd.tables.synthetic([0.6, 0.9], cost=[1, 10], items=5000)
+        >>> [round(float(accuracy), 1) for accuracy in table.score.mean((0, 2))]
+        [0.6, 0.9]
     """
     from scipy.special import ndtr, ndtri  # Slow to import, and readers do not need it.
 
@@ -54,22 +66,22 @@ def synthetic(
     check_count("classes", classes, 2)
     check_count("seed", seed, 0, 2**64)
     check_limit(CELLS, int(items) * len(skills) * int(samples), "synthetic")
-    random = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     shape = (items, len(skills), samples)
-    label = random.integers(classes, size=(items, 1, 1), dtype=np.int32)
-    luck = np.sqrt(correlation) * random.normal(size=(items, 1, 1))
-    luck = luck + np.sqrt(1 - correlation) * random.normal(size=shape)
-    bar = ndtri(skills)[:, None]
-    right = luck < bar
-    wrong = (label + random.integers(1, classes, size=shape, dtype=np.int32)) % classes
-    available = np.broadcast_to(random.random((*shape[:2], 1)) < coverage, shape).copy()
-    chance = None
+    label = rng.integers(classes, size=(items, 1, 1), dtype=np.int32)
+    latent = np.sqrt(correlation) * rng.normal(size=(items, 1, 1))
+    latent = latent + np.sqrt(1 - correlation) * rng.normal(size=shape)
+    threshold = ndtri(skills)[:, None]
+    right = latent < threshold
+    wrong = (label + rng.integers(1, classes, size=shape, dtype=np.int32)) % classes
+    available = np.broadcast_to(rng.random((*shape[:2], 1)) < coverage, shape).copy()
+    posterior = None
     if confidence:
-        glimpse = luck + random.normal(size=shape)
-        chance = np.where(available, ndtr((bar - glimpse / 2) * np.sqrt(2)), np.nan)
+        signal = latent + rng.normal(size=shape)
+        posterior = np.where(available, ndtr((threshold - signal / 2) * np.sqrt(2)), np.nan)
     return AnswerTable(
         items=np.arange(items).astype(str).astype(object),
-        agents=tuple(f"agent-{each}" for each in range(len(skills))),
+        agents=tuple(f"agent-{index}" for index in range(len(skills))),
         vocabulary=tuple(map(str, range(classes))),
         num_classes=classes,
         answer=np.where(available, np.where(right, label, wrong), NO_ANSWER),
@@ -79,7 +91,7 @@ def synthetic(
         scored=np.ones(items, bool),
         label=label.ravel(),
         family=np.arange(items, dtype=np.int32),
-        confidence=None if chance is None else chance.astype(np.float32),
+        confidence=None if posterior is None else posterior.astype(np.float32),
         priced=cost is not None,
         rule=AnswerRule("number", "normal"),
         name="synthetic",

@@ -1,4 +1,4 @@
-"""A table's replies and labels as codes: which are the same, and which of them are classes."""
+"""Encodes replies and labels so that equal answers share a code, and finds the classes."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,10 +9,8 @@ import pyarrow.compute as pc
 
 from jaxdeleg.messages import counted, listed, quoted
 from jaxdeleg.tables.answers.rule import AnswerRule
-from jaxdeleg.tables.answers.spelling import folded, normal_form
-from jaxdeleg.tables.codes import BLANK, Coded, encode, look_up
-
-__all__ = ["MAX_CLASSES", "Matched", "folded", "match", "normal_form", "normal_forms"]
+from jaxdeleg.tables.answers.spelling import normal_form
+from jaxdeleg.tables.codes import BLANK, Coded, encode, recode
 
 MAX_CLASSES = 32
 _CLASS_ITEM_SHARE = 0.01  # A class is given on at least this share of the items, and on two.
@@ -23,7 +21,7 @@ _PLACEHOLDERS = frozenset(
     {"-1", "-99", "-100", "-999", "?", "-", "n/a", "na", "nan", "none", "null", "tbd"}
     | {"unlabeled", "unlabelled"}
 )
-_BATCH = 2**14  # So many replies are Python strings at a time.
+_BATCH = 2**14  # The most replies to convert to Python strings at once.
 
 # Texts that are their own answer and their own normal form, so that most columns need no call.
 _PLAIN = r"^(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9]|[a-z]+_?[0-9]+)$"
@@ -51,30 +49,28 @@ def normal_forms(texts: pa.Array) -> pa.Array:
     return _mapped(normal_form, texts)
 
 
-def match(
-    replies: Coded, labels: Coded, rule: AnswerRule, item: np.ndarray | None = None
-) -> Matched:
+def match(replies: Coded, labels: Coded, rule: AnswerRule, item: np.ndarray) -> Matched:
     """Finds the answer in each reply, and gives equal answers and labels one code.
 
     Args:
-        replies: The reply in each cell of the table, item by item.
+        replies: The reply in each row.
         labels: The label of each item.
-        rule: How to read and match them.
-        item: Each reply's item, if the replies are rows instead of cells.
+        rule: How to extract and compare answers.
+        item: The item of each row.
     """
-    is_users = ":" in rule.extract
-    found = replies.texts
+    is_custom_rule = ":" in rule.extract
+    extracted = replies.texts
     if rule.extract != "none":
-        found = _mapped(rule.answer, found, skip_plain=not is_users)
+        extracted = _mapped(rule.answer, extracted, skip_plain=not is_custom_rule)
 
     def read_label(label: str) -> str:
-        is_reply = not is_users or "\n" in label or label.startswith("{")
+        is_reply = not is_custom_rule or "\n" in label or label.startswith("{")
         return (is_reply and rule.answer(label)) or label
 
-    spelling, texts = encode(pa.concat_arrays([found, _mapped(read_label, labels.texts)]))
-    of_reply, label = spelling[: len(found)], labels.recode(spelling[len(found) :])
-    given = _count(replies.codes, len(found))
-    votes = np.bincount(of_reply + 1, given, len(texts) + 1)[1:]
+    spelling, texts = encode(pa.concat_arrays([extracted, _mapped(read_label, labels.texts)]))
+    of_reply, label = spelling[: len(extracted)], labels.recode(spelling[len(extracted) :])
+    reply_counts = _count(replies.codes, len(extracted))
+    votes = np.bincount(of_reply + 1, reply_counts, len(texts) + 1)[1:]
     is_label = _count(label, len(texts)) > 0
 
     form = np.arange(len(texts))
@@ -87,29 +83,29 @@ def match(
         shown = pc.utf8_trim_whitespace(shown)
 
     form_votes = np.bincount(form, weights=votes, minlength=len(shown))
-    reply_form = Coded(of_reply, texts).recode(form)
-    classes = _classes(replies, reply_form, form_votes, len(label), item)
+    classes = _classes(replies, recode(of_reply, form), form_votes, len(label), item)
+    # The vocabulary lists the classes, then other answers, then labels that no agent gave.
     section = np.where(form_votes > 0, 1, 2).astype(np.int8)
     section[classes] = 0
     order = np.argsort(section, kind="stable")
     code = np.argsort(order)[form]
     vocabulary = tuple(shown.take(order).to_numpy(zero_copy_only=False))
     label, stray_notes = _without_placeholders(
-        Coded(label, texts).recode(code), vocabulary, len(classes), form_votes[order]
+        recode(label, code), vocabulary, len(classes), form_votes[order]
     )
     return Matched(
-        answer=replies.recode(Coded(of_reply, texts).recode(code)),
+        answer=replies.recode(recode(of_reply, code)),
         label=label,
         vocabulary=vocabulary,
         num_classes=len(classes),
-        notes=(*_reading_notes(rule, replies.texts, found, given), *stray_notes),
+        notes=(*_reading_notes(rule, replies.texts, extracted, reply_counts), *stray_notes),
     )
 
 
 def _mapped(
     function: Callable[[str], str | None], texts: pa.Array, skip_plain: bool = True
 ) -> pa.Array:
-    """Returns a function's value for each text, where plain texts may be taken to be their own."""
+    """Applies a function to each text. With `skip_plain`, those that match `_PLAIN` are kept."""
     others = pc.invert(pc.match_substring_regex(texts, _PLAIN if skip_plain else "^$"))
     positions = np.flatnonzero(others)
     batches = [
@@ -130,7 +126,7 @@ def _count(codes: np.ndarray, size: int) -> np.ndarray:
 def _reading_notes(
     rule: AnswerRule, replies: pa.Array, found: pa.Array, given: np.ndarray
 ) -> list[str]:
-    """Says which rule was used, unless it left every reply as it was."""
+    """Returns notes on the rule that was used, unless it left every reply as it was."""
     is_unread = np.asarray(found.is_null())
     is_same = pc.equal(pc.utf8_trim_whitespace(replies), pc.utf8_trim_whitespace(found))
     if pc.all(is_same.fill_null(False), min_count=0).as_py():
@@ -152,7 +148,7 @@ def _reading_notes(
 def _without_placeholders(
     label: np.ndarray, vocabulary: tuple[str, ...], num_classes: int, votes: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
-    """Blanks labels such as -1 that mark unknown items, and names others that agents never give."""
+    """Blanks placeholder labels such as -1, and reports other labels that agents never give."""
     items = _count(label, len(vocabulary))
     is_stray = (votes <= np.maximum(items > 2, 0.02 * items)) & (items > 0) & votes.any()
     is_stray[:num_classes] = False
@@ -176,30 +172,27 @@ def _without_placeholders(
 
 
 def _classes(
-    answers: Coded, form: np.ndarray, votes: np.ndarray, num_items: int, item: np.ndarray | None
+    replies: Coded, form: np.ndarray, votes: np.ndarray, num_items: int, item: np.ndarray
 ) -> np.ndarray:
-    """Returns the forms that are classes, or none for free-form answers. Labels play no part."""
-    if not votes.any():
-        return np.zeros(0, int)
+    """Returns the normal forms that are classes, or none for free-form answers.
+
+    Labels play no part. `form` maps each distinct reply to its form, and `votes` counts the rows
+    of each form.
+    """
     common = np.argsort(-votes, kind="stable")[:MAX_CLASSES]
-    needed_votes, needed_items = (
-        _CLASS_VOTE_SHARE * votes.sum(),
-        max(2, _CLASS_ITEM_SHARE * num_items),
-    )
-    if votes[common].sum() < needed_votes:
+    needed_votes = _CLASS_VOTE_SHARE * votes.sum()
+    needed_items = max(2, _CLASS_ITEM_SHARE * num_items)
+    if not votes.any() or votes[common].sum() < needed_votes:
         return common[:0]
-    # An item has only so many votes, which settles it for the commonest answers.
-    most_votes = len(answers.codes) / num_items if item is None else np.bincount(item).max()
-    recurs = votes[common] >= needed_items * most_votes
+
+    # A form with very many votes must be on enough items. Items are counted only for the others.
+    recurs = votes[common] >= needed_items * np.bincount(item).max()
     if not recurs.all():
-        bit = np.zeros(len(votes), np.uint32)
-        bit[common] = 1 << np.arange(len(common))
-        bits = look_up(np.append(np.append(bit, np.uint32(0))[form], np.uint32(0)), answers.codes)
-        if item is None:
-            given = np.bitwise_or.reduce(bits.reshape(num_items, -1), axis=1)
-        else:
-            given = np.zeros(num_items, np.uint32)
-            np.bitwise_or.at(given, item, bits)
-        recurs = np.array([np.count_nonzero(given & mask) for mask in bit[common]]) >= needed_items
+        rank = np.full(len(votes), BLANK)
+        rank[common[~recurs]] = np.flatnonzero(~recurs)
+        row_rank = replies.recode(recode(form, rank))
+        rows = np.flatnonzero(row_rank != BLANK)
+        pairs = np.unique(item[rows] * np.int64(MAX_CLASSES) + row_rank[rows])
+        recurs |= np.bincount(pairs % MAX_CLASSES, minlength=len(common)) >= needed_items
     classes = common[recurs]
     return classes if len(classes) > 1 and votes[classes].sum() >= needed_votes else common[:0]

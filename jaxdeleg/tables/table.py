@@ -1,7 +1,7 @@
 """The table of cached answers, as NumPy arrays with the names that go with them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -33,13 +33,13 @@ class AnswerTable:
         cost: The price of the call in the user's units; 0 without a row.
         scored: Whether the item has a label or scores. Only those count in an accuracy.
         label: The code of the right answer, or `NO_ANSWER` where it is not known.
-        family: Equal for items that are duplicates of each other. It never depends on a label.
+        family: An id that duplicate items share. It never depends on a label.
         confidence: The agent's own confidence from 0 to 1; NaN where it gave none.
         latency: The duration of the call in the user's units; NaN where it is not known.
         group: The name of the item's subject or task.
         text: The item's question.
         features: What policies may know of the item before they ask. None unless asked for.
-        inputs: What the features are made of, the group first.
+        inputs: The named features that make up `features`, the group first.
         priced: False if no costs were given, in which case each call costs 1.
         rule: How the answer was found in each reply, and which answers match.
         name: What to call the table in messages.
@@ -86,8 +86,7 @@ class AnswerTable:
 
     def take(self, items: np.ndarray) -> Self:
         """Returns the table of the given items: their positions, or a mask."""
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        arrays = {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
         return replace(self, **{name: array[items] for name, array in arrays.items()})
 
     def with_features(
@@ -101,13 +100,14 @@ class AnswerTable:
             encoder: A sentence encoder for the text, in place of hashed words.
         """
         values: dict[str, Any] = {}
-        for each in features:
-            if not isinstance(each, str):
-                values |= dict(each) if hasattr(each, "keys") else {ARRAY: each}
-            elif each not in (GROUP, TEXT) or getattr(self, each) is None:
-                raise InputError(f"{self.name}: it has no {each!r} to use as a feature")
+        own = {GROUP: self.group, TEXT: self.text}
+        for feature in features:
+            if not isinstance(feature, str):  # A DataFrame has keys, but is no `Mapping`.
+                values |= dict(feature) if hasattr(feature, "keys") else {ARRAY: feature}
+            elif own.get(feature) is None:
+                raise InputError(f"{self.name}: it has no {feature!r} to use as a feature")
             else:
-                values[each] = getattr(self, each)
+                values[feature] = own[feature]
         if encoder is not None and TEXT not in values:
             raise InputError("an encoder was given, but the text is not among the features")
         values = {name: np.atleast_1d(values[name]) for name in sorted(values, key=GROUP.__ne__)}

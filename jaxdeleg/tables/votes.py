@@ -1,4 +1,4 @@
-"""Answers as a list of votes, which takes no room for the cells that a sparse table lacks."""
+"""Answers as a list of votes: the sparse (coordinate) form of a table."""
 
 from typing import NamedTuple, Self
 
@@ -26,6 +26,5 @@ class Votes(NamedTuple):
     def of(cls, table: AnswerTable) -> Self:
         """Returns the rows of a table."""
         item, agent, _ = cells = np.nonzero(table.available)
-        return cls(
-            item, agent, table.answer[cells], *(getattr(table, name) for name in cls._fields[3:])
-        )
+        shared = {name: value for name, value in vars(table).items() if name in cls._fields}
+        return cls(item=item, agent=agent, **shared | {"answer": table.answer[cells]})

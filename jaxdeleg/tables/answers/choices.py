@@ -1,4 +1,4 @@
-"""Readers of one of a few options: a letter, or the name of a class."""
+"""Extracts a multiple-choice answer: an option's letter, or the name of a class."""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ _REJECTED = re.compile(
 
 
 class _Options:
-    """Reads one of a few options. A subclass says how they are written."""
+    """Extracts one of a few options. A subclass supplies the patterns that match them."""
 
     option: re.Pattern[str]  # An option where a statement begins.
     mention: re.Pattern[str]  # An option anywhere in a sentence.
@@ -71,9 +71,7 @@ class _Options:
             if is_list:
                 sentences = list(last_sentences(text))
                 praised = [line for line in sentences if self._PRAISE.search(line)]
-                closing = [
-                    line for line in sentences[:1] if not self.option.match(without_markup(line))
-                ]
+                closing = [s for s in sentences[:1] if not self.option.match(without_markup(s))]
                 return self._only_mention(closing) or self._only_mention(praised)
         if declines(text):
             return None
@@ -103,7 +101,7 @@ class _Options:
 
 
 class Letters(_Options):
-    """Reads an option's letter. `A` before a noun is an article, and `I` before a verb a person."""
+    """Extracts an option's letter, but not the article `A` or the pronoun `I`."""
 
     _ALONE = r"(?!\w|['-]\w|\.\w\b|\+)"
     _LINK = r"(?:because|since|as|is|or|and|but|which|for|seems|given|here)\b"
@@ -147,7 +145,7 @@ class Letters(_Options):
 
 
 class Names(_Options):
-    """Reads the name of a class. `no` before a noun is not one."""
+    """Extracts the name of a class. `no` before a noun does not count as one."""
 
     _NO_NOUN = r"(?! (?!(?:or|because|since|it|he|she|they|there|the|this|that|I|you|we)\b)\w)"
 

@@ -1,7 +1,7 @@
-"""Finding the answer in a reply, by the forms that a table's answers take.
+"""Extracts the answer from a reply, in the forms that a table's answers take.
 
-A reader of a form returns the answer, `HEDGE` if the text wavers between two, or None if it names
-none. It never sees a label.
+Each form has a reader. It returns the answer, `HEDGE` if the text hedges between two answers, or
+None if it names none. A reader never sees a label.
 """
 
 import re
@@ -21,7 +21,7 @@ _SENTENCE_WORD = re.compile(
     rf"\b(?:I|it|is|are|was|seems|looks|or|not|sentiment|review|class|overall|{ADVERBS})\b",
     re.IGNORECASE,
 )
-# "The answer is correct" names no answer, and neither does `17-18` or `B.Paris` as one word.
+# `_REMARK` rejects "The answer is correct". `_NO_WORD` rejects `17-18` and `B.Paris` as words.
 _REMARK = re.compile(r"(?:correct|obvious|reasonable|consistent|as follows)\b|not ")
 _NO_WORD = re.compile(r"\d+[-\u2013]\d+|\d.*=.*|\w[.:)].*[a-z]{2}.*")
 _PLACEHOLDER = re.compile(
@@ -41,7 +41,7 @@ class _Reader(Protocol):
 
 
 class _Texts:
-    """Reads a short text. A reply in which none stands out is its own answer."""
+    """Extracts a short free-form answer. If none stands out, the whole reply is the answer."""
 
     _END = re.compile(r"(?<=\w{3}|..[)*\"'])(?<!Mrs)\. |,? (?:because|since) |, (?:which|as) ")
     _BOLD = re.compile(r"\*\*([^*\n]{1,80})(?<!:)\*\*(?!:)")
@@ -125,7 +125,7 @@ class Extractor:
         return self._other(text)
 
     def _other(self, text: str) -> str | None:
-        """Keeps an answer of another form, if it is one word or, among names, could be one."""
+        """Keeps an answer of an unexpected form if it is one word, or could name a class."""
         text = unwrapped(text)
         if TEXT in self._forms:
             return None

@@ -1,7 +1,7 @@
-"""Choosing the rule for a table from the forms that its answers take.
+"""Chooses a table's `AnswerRule` from the forms that its answers take.
 
-Each item has one voice, and a choice needs several items, so no odd row can make it. Replies are
-heard first. A label only says what form an answer takes where the replies to its item are prose.
+Each sampled item counts once, and every choice needs several items, so a single odd row cannot
+change the rule. The replies decide an item's form. Its label decides only if they are prose.
 """
 
 import math
@@ -25,7 +25,7 @@ from jaxdeleg.tables.codes import BLANK, Coded
 
 KINDS = ("auto", "none", "choice", "number", "math", "json:FIELD", "regex:PATTERN")
 
-_ITEMS, _REPLIES = 2000, 20_000  # The rule is chosen from about so many, spread over the table.
+_ITEMS, _REPLIES = 2000, 20_000  # The most items, and about the most replies, to sample.
 _MOST_NAMES = 256
 _FORM_SHARE = 0.03  # A form is looked for if this share of the items has it.
 _AMONG_TEXTS_SHARE = 0.2  # Among texts, letters and numbers need this share.
@@ -35,6 +35,7 @@ _PROSE = "prose"
 _LETTER = re.compile(r"(?:Option )?\(?([A-Za-z])(?:[)]|$|(?<=[A-J])[.:] (?![A-Z]\.))")
 _NUMBER = re.compile(r"-?\d[\d./]*%?")
 _SENTENCE = re.compile(r" \S+ \S+ \S+[.!]\s*$|^.*?(?i:answer)")
+# Columns that hold nothing but bare letters or integers.
 _CLEAN = {LETTER: "^[A-Z]$", NUMBER: "^(0|-?[1-9][0-9]*)$"}
 _CODE = re.compile(r"\bdef \w+\(|\b(?:print|printf|println|console\.log)\(")
 _STRING = re.compile(
@@ -93,25 +94,21 @@ def choose_rule(
             return AnswerRule(form, "normal")  # The commonest tables need no sample.
     items = _sample(replies, item, labels, questions, score)
     if extract == "choice":
-        names = _names(items, [answer for answer in map(_usual, items) if len(answer) > 1])
-        names = names or _names(items, list(map(_usual, items)), digits_only=True)
+        names = _names(items, [answer for answer in map(_typical_answer, items) if len(answer) > 1])
+        names = names or _names(items, list(map(_typical_answer, items)), digits_only=True)
         forms = f"{LETTER}+{NAME}" if names else LETTER
         return AnswerRule(forms, "verbatim" if verbatim else "normal", names)
-    rule = _by_forms(items) if extract == "auto" else AnswerRule(extract, "normal")
+    rule = _rule_from_forms(items) if extract == "auto" else AnswerRule(extract, "normal")
     find = cache(AnswerRule("marked" if extract == "auto" else extract).answer)
-    answers = [it._replace(replies=[find(reply) or "" for reply in it.replies]) for it in items]
-    is_open = TEXT in (rule if extract == "auto" else _by_forms(answers)).extract.split("+")
-    if not verbatim and not _spelling_counts(answers, is_open):
+    answers = [
+        entry._replace(replies=[find(reply) or "" for reply in entry.replies]) for entry in items
+    ]
+    is_open = TEXT in (rule if extract == "auto" else _rule_from_forms(answers)).extract.split("+")
+    if not verbatim and not _is_spelling_significant(answers, is_open):
         return rule
-    prose = sum(it.replies != read.replies for it, read in zip(items, answers, strict=True))
-    kind = "marked" if _is_share(prose, items, _FORM_SHARE) else "none"
+    prose = sum(entry.replies != read.replies for entry, read in zip(items, answers, strict=True))
+    kind = "marked" if _is_common(prose, items, _FORM_SHARE) else "none"
     return AnswerRule(kind if extract == "auto" else extract)
-
-
-def spelling_notes(rule: AnswerRule, verbatim: bool) -> list[str]:
-    """Says that answers are matched verbatim, if the user did not ask for that."""
-    note = "Answers are matched verbatim, as many items show that letter case and spacing count."
-    return [note] if rule.match == "verbatim" and not verbatim else []
 
 
 def _sample(
@@ -140,29 +137,31 @@ def _sample(
     return list(items.values())
 
 
-def _is_share(count: int, items: list[_Item], share: float) -> bool:
-    """Returns whether so many items are that share of all, and more than an odd one."""
+def _is_common(count: int, items: list[_Item], share: float) -> bool:
+    """Returns whether `count` items are at least that share of all, and more than a lone one."""
     return count > 0 and count >= max(share * len(items), min(2, len(items)))
 
 
-def _by_forms(items: list[_Item]) -> AnswerRule:
+def _rule_from_forms(items: list[_Item]) -> AnswerRule:
+    """Returns the rule that looks for every form that enough of the items have."""
     form_of = cache(_form)
     forms = [_item_form(item, form_of) for item in items]
     counts = Counter(forms)
     if not items or 2 * counts[_PROSE] > len(items):
         return AnswerRule("none", "normal")
-    worded = [it for it, form in zip(items, forms, strict=True) if form == TEXT]
-    names = _names(worded, list(map(_usual, worded)))
+    worded = [entry for entry, form in zip(items, forms, strict=True) if form == TEXT]
+    names = _names(worded, list(map(_typical_answer, worded)))
     counts[NAME], counts[TEXT] = (counts[TEXT], 0) if names else (0, counts[TEXT])
     counts[TEXT] += counts.pop(_PROSE, 0)
-    has_texts = _is_share(counts[TEXT], items, _FORM_SHARE)
+    has_texts = _is_common(counts[TEXT], items, _FORM_SHARE)
     share = _AMONG_TEXTS_SHARE if has_texts else _FORM_SHARE
-    found = [form for form in (LETTER, NAME, NUMBER) if _is_share(counts[form], items, share)]
+    found = [form for form in (LETTER, NAME, NUMBER) if _is_common(counts[form], items, share)]
     found += [TEXT] if has_texts or not found else []
     return AnswerRule("+".join(found), "normal", names if NAME in found else ())
 
 
 def _item_form(item: _Item, form_of: Callable[[str], str]) -> str:
+    """Returns the form of an item's answer: by its replies, else its label, else agreement."""
     counts = Counter(map(form_of, item.replies))
     form = max((LETTER, NUMBER), key=counts.__getitem__)
     if 3 * counts[form] >= len(item.replies) and counts[form] >= counts[TEXT]:
@@ -170,14 +169,14 @@ def _item_form(item: _Item, form_of: Callable[[str], str]) -> str:
     if item.label:
         return form_of(item.label)
     sentences = [reply for reply in item.replies if _SENTENCE.search(reply[-SHORT:])]
-    for form, find in _IN_SENTENCES.items():  # Agents that agree on it are answering with it.
+    for form, find in _IN_SENTENCES.items():  # If agents agree on a value, it is the answer.
         agreed = max(Counter(filter(None, map(find, sentences))).values(), default=0)
         if agreed > 1 and 2 * agreed >= len(item.replies):
             return form
     return TEXT if counts[TEXT] >= counts[_PROSE] else _PROSE
 
 
-def _short(reply: str) -> str | None:
+def _short_answer(reply: str) -> str | None:
     """Returns the answer that a reply marks or consists of, or None for other prose."""
     text = conclusion(reply).strip()
     is_short = len(text) <= SHORT and "\n" not in text
@@ -186,7 +185,7 @@ def _short(reply: str) -> str | None:
 
 
 def _form(reply: str) -> str:
-    answer = _short(reply)
+    answer = _short_answer(reply)
     if answer is None:
         return _PROSE
     if _LETTER.match(answer):
@@ -194,9 +193,9 @@ def _form(reply: str) -> str:
     return NUMBER if _NUMBER.fullmatch(normal_form(answer)) else TEXT
 
 
-def _usual(item: _Item) -> str:
+def _typical_answer(item: _Item) -> str:
     """Returns an item's label, or else the answer that most of its replies give."""
-    return _short(item.label or Counter(item.replies).most_common(1)[0][0]) or unwrapped(
+    return _short_answer(item.label or Counter(item.replies).most_common(1)[0][0]) or unwrapped(
         item.label or ""
     )
 
@@ -212,7 +211,7 @@ def _names(items: list[_Item], answers: list[str], digits_only: bool = False) ->
     usual = [unwrapped(reply) for reply, count in given.most_common(_MOST_NAMES) if count > 1]
     answers = [answer for answer in answers if counts[normal_form(answer)] > 1]
     labels = {item.label for item in items}
-    if not any(labels):  # A sentence that recurs is no name if it holds one.
+    if not any(labels):  # A recurring sentence that contains a class name is not one itself.
         parts = Extractor([NAME], [name for name in usual if is_name(name)])
         answers = [answer for answer in answers if parts(answer) in (None, answer)]
     names = [name for name in answers if name in labels or not declines(name)]
@@ -220,12 +219,12 @@ def _names(items: list[_Item], answers: list[str], digits_only: bool = False) ->
     return tuple(sorted({normal_form(name): name for name in sorted(names)}.values()))
 
 
-def _spelling_counts(items: list[_Item], is_open: bool) -> bool:
-    """Returns whether many items show that spellings with one normal form are different answers.
+def _is_spelling_significant(items: list[_Item], is_open: bool) -> bool:
+    """Returns whether letter case and spacing tell answers apart on many items.
 
-    They do if their answers are a program's output, if their scores tell such spellings apart, or
-    if their labels differ only in spelling and the agents follow each. Where answers are open
-    texts, a question that holds code, or a string that no person would write, shows it too.
+    An item shows this if its answers look like a program's output, if its scores differ between
+    spellings of one normal form, or if labels differ only in spelling and the agents match each.
+    Among free-form answers, so does a question with code in it, or a random-looking string.
     """
     key = cache(normal_form)
 
@@ -235,7 +234,7 @@ def _spelling_counts(items: list[_Item], is_open: bool) -> bool:
         return bool(is_string) or is_program_output(unwrapped(text))
 
     followed: dict[str, Counter[str]] = defaultdict(Counter)
-    shown = 0
+    evidence = 0
     for replies, scores, label, question in items:
         graded = defaultdict(list)
         for reply, score in zip(replies, scores, strict=True):
@@ -245,10 +244,10 @@ def _spelling_counts(items: list[_Item], is_open: bool) -> bool:
         right = {key(reply) for reply, mean in means.items() if mean > 0.75}
         is_told_apart = any(key(reply) in right for reply, mean in means.items() if mean < 0.25)
         has_code = is_open and bool(_CODE.search(question or ""))
-        shown += is_told_apart or has_code or 2 * sum(map(is_output, replies)) >= len(replies)
+        evidence += is_told_apart or has_code or 2 * sum(map(is_output, replies)) >= len(replies)
         if label:
             alike = [reply == label for reply in replies if key(reply) == key(label)]
             followed[key(label)][label] += 1 if 2 * sum(alike) > len(alike) else -bool(alike)
     for spellings in followed.values():
-        shown += 2 * sum(sorted(count for count in spellings.values() if count > 1)[:-1])
-    return _is_share(shown, items, _EXACT_SHARE)
+        evidence += 2 * sum(sorted(count for count in spellings.values() if count > 1)[:-1])
+    return _is_common(evidence, items, _EXACT_SHARE)

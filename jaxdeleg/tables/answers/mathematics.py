@@ -19,13 +19,13 @@ try:
 except ImportError:
     raise InputError("--extract math needs math-verify: pip install 'jaxdeleg[math]'") from None
 
-# It warns that it has no time limit. The limits below take that place.
+# math-verify warns that it has no time limit. The size limits below stand in for one.
 logging.getLogger("math_verify.parser").setLevel(logging.ERROR)
 
 _LONGEST = 200
 _DEEPEST = 8  # The parser's time grows steeply with the depth of brackets.
 _DIGITS = 30
-_LARGEST = 10_000  # Of an exponent or a factorial's argument.
+_LARGEST = 10_000  # The largest exponent, or argument of a function, that is evaluated.
 _WORDS = re.compile(r"(?<![\\a-zA-Z{])[a-zA-Z]{4}")
 
 

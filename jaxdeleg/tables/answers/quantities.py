@@ -1,4 +1,4 @@
-"""The reader of numbers."""
+"""Extracts a number from a reply."""
 
 import re
 from decimal import Decimal
@@ -51,7 +51,7 @@ _EXPLANATION = re.compile(r"(?:(?<=[^1])|(?<=\d1))\. |,? (?:because|since) | \([
 
 
 class Numbers:
-    """Reads a number, without its unit. `among_texts`, it leaves `Apollo 11` to another reader."""
+    """Extracts a number without its unit. With `among_texts`, `Apollo 11` is not a number."""
 
     def __init__(self, among_texts: bool) -> None:
         self._among_texts = among_texts
@@ -84,7 +84,7 @@ class Numbers:
         return None
 
     def _conclusion(self, sentence: str, working: str) -> str | None:
-        """Picks a sentence's bold number, or the result of the working, or else its main one."""
+        """Picks among a sentence's numbers: bold, else computed, else not an aside."""
         plain = self._plain(sentence)
         ranked: list[tuple[re.Match[str], str]] = []
         for start in _START.finditer(plain):
@@ -127,7 +127,10 @@ class Numbers:
         if "\\" in text or "{" in text or not text.isascii():
             text = _NOISE.sub("", _SEPARATOR.sub(",", text))
             text = _LATEX_FRACTION.sub(
-                lambda it: f"{it[1]}{' ' * len(it[1])}{it[2] or it[4]}/{it[3] or it[5]}", text
+                lambda found: (
+                    f"{found[1]}{' ' * len(found[1])}{found[2] or found[4]}/{found[3] or found[5]}"
+                ),
+                text,
             )
         return without_markup(text)
 
@@ -145,8 +148,10 @@ class Numbers:
 
     def _value(self, found: re.Match[str]) -> str:
         if found["below"]:
-            below = int(found["below"])
-            digits = ratio(int(found["whole"] or 0) * below + int(found["above"]), below)
+            denominator = int(found["below"])
+            digits = ratio(
+                int(found["whole"] or 0) * denominator + int(found["above"]), denominator
+            )
         else:
             digits = found["digits"].replace(",", "").replace(" ", "")
             if power := found["power"] or _SCALES.get(found["scale"]):

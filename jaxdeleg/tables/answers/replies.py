@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from jaxdeleg.messages import storable
 from jaxdeleg.tables.answers.spelling import braced
 
 WINDOW = 400
 """The most characters of one statement that are read, which keeps all work linear."""
 SHORT = 80
-"""A longer text is prose, and no answer as it stands."""
-_MOST_TRIES = 8  # Of each kind of marker, only so many are looked at.
+"""A text with more characters is prose, from which an answer must be extracted."""
+_MOST_TRIES = 8  # Only the last few occurrences of each marker are examined.
 
 _REASONING = "think|thinking|thought|reasoning|scratchpad|analysis"
 _REASONING_END = re.compile(rf"</(?i:{_REASONING})>|<\|channel\|>final<\|message\|>")
@@ -60,9 +61,10 @@ def conclusion(reply: str) -> str:
 
 
 def marked(text: str) -> list[str]:
-    """Returns what a reply states as its answer, each to the line's end, the most final first.
+    """Returns the statements that a reply marks as its answer, in order of preference.
 
-    A box, `####`, a tag and "final answer" outrank "the answer is". Among equals, the last leads.
+    Each runs to the end of its line. A box, `####`, a tag and "final answer" rank above "the answer
+    is". Within a rank, later statements come first.
     """
     lower = text.encode("ascii", "replace").lower()  # It has the same positions as the text.
     found: list[tuple[bool, int, str]] = []
@@ -143,8 +145,7 @@ def _json_value(text: str) -> str | None:
 def _as_text(value: Any) -> str | None:
     if value is None:
         return None
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair.
+    return storable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
 def _line(text: str, start: int) -> str:

@@ -32,7 +32,7 @@ _DEEPEST = 6  # How many wrappers around one answer are removed.
 
 
 def folded(text: str) -> str:
-    """Returns a text without letter case, and with each accent encoded in one way."""
+    """Returns a text case-folded and in Unicode's normal form NFC."""
     return unicodedata.normalize("NFC", text.casefold())
 
 
@@ -58,9 +58,9 @@ def normal_form(text: str) -> str:
     if money := _MONEY.match(text):
         text = money[1] + text[money.end() :]
     if fraction := _FRACTION.fullmatch(text):
-        above, below = int(fraction[2] or fraction[4]), int(fraction[3] or fraction[5])
-        if math.gcd(above, below) == 1:  # In music, 6/8 is not 3/4.
-            return fraction[1] + ratio(above, below)
+        numerator, denominator = int(fraction[2] or fraction[4]), int(fraction[3] or fraction[5])
+        if math.gcd(numerator, denominator) == 1:  # In music, 6/8 is not 3/4.
+            return fraction[1] + ratio(numerator, denominator)
     if _PADDED.match(text):
         return " ".join(folded(text).split())
     return plain_form(text).removeprefix("the ")
@@ -77,13 +77,13 @@ def plain_form(text: str) -> str:
     return "-" + digits if number[1] == "-" and digits != "0" else digits
 
 
-def ratio(above: int, below: int) -> str:
+def ratio(numerator: int, denominator: int) -> str:
     """Returns a positive fraction as a decimal if that is exact, or else in its lowest terms."""
-    divisor = math.gcd(above, below)
-    above, below = above // divisor, below // divisor
-    if pow(10, 64, below):
-        return f"{above}/{below}"
-    return format(Context(prec=128).divide(above, below), "f")
+    divisor = math.gcd(numerator, denominator)
+    numerator, denominator = numerator // divisor, denominator // divisor
+    if pow(10, 64, denominator):
+        return f"{numerator}/{denominator}"
+    return format(Context(prec=128).divide(numerator, denominator), "f")
 
 
 def with_usual_signs(text: str) -> str:

@@ -5,14 +5,14 @@ import re
 from jaxdeleg.tables.answers.spelling import with_usual_signs
 
 HEDGE = ""
-"""What a reader returns for a text that wavers between two answers. It casts no vote."""
+"""What a reader returns for a text that hedges between two answers. It casts no vote."""
 
 ADVERBS = (
     "probably|definitely|clearly|certainly|most likely|likely|therefore|indeed|actually|either"
     "|approximately|about|around|roughly|exactly|simply"
 )
 _FILLER = re.compile(rf"(?:(?:{ADVERBS}),? )*", re.IGNORECASE)
-# It starts with a set of characters, which the engine can search for quickly.
+# The pattern starts with a character class, because `re` searches for one quickly.
 _MARKUP = re.compile(
     r"[\\*{}`\"“”$](?:(?<=\\)(?:(?:boxed|text|textbf|mathbf|mathrm)\b|[()\[\]$])"
     r"|(?<=\*)(?:\*|(?<![\w*]\*)(?=\w)|(?<=\w\*)(?!\w))|(?<![\\*]))"

@@ -1,4 +1,4 @@
-"""Rows of answers, checked and packed into an `AnswerTable`."""
+"""Checks rows of answers, and packs them into an `AnswerTable` or a list of `Votes`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,13 +8,15 @@ import numpy as np
 from jaxdeleg.errors import InputError
 from jaxdeleg.limits import AGENTS, CELLS, VOTERS, check_limit
 from jaxdeleg.messages import counted, listed, quoted
-from jaxdeleg.tables.answers.forms import choose_rule, spelling_notes
+from jaxdeleg.tables.answers.forms import choose_rule
+from jaxdeleg.tables.answers.rule import AnswerRule
 from jaxdeleg.tables.answers.spelling import folded
-from jaxdeleg.tables.codes import BLANK, Coded, look_up
-from jaxdeleg.tables.features import GROUP, TEXT
-from jaxdeleg.tables.ingest.item_facts import Items, families
-from jaxdeleg.tables.ingest.prices import Prices, price_notes, row_costs, select
+from jaxdeleg.tables.codes import BLANK, Coded
+from jaxdeleg.tables.ingest.item_facts import ItemFacts, families
+from jaxdeleg.tables.ingest.options import Options
+from jaxdeleg.tables.ingest.prices import price_notes, row_costs, select
 from jaxdeleg.tables.ingest.sheet import Sheet
+from jaxdeleg.tables.ingest.sources import Contents
 from jaxdeleg.tables.ingest.usage import with_usual_usage
 from jaxdeleg.tables.matching import match
 from jaxdeleg.tables.table import NO_ANSWER, AnswerTable
@@ -22,146 +24,109 @@ from jaxdeleg.tables.votes import Votes
 
 _ROUNDING = 1e-6  # How far outside 0 to 1 a score or a confidence may be through rounding.
 
+_VERBATIM_NOTE = (
+    "Answers are matched verbatim, as many items show that letter case and spacing count."
+)
 
-def build(
-    rows: Sheet,
-    *,
-    item_tables: Sequence[Sheet] = (),
-    own_prices: Sequence[Prices] = (),
-    given_prices: Prices | None = None,
-    extract: str = "auto",
-    verbatim: bool = False,
-    score_range: tuple[float, float] | None = None,
-    ignore_costs: bool = False,
-    features: Sequence[str] = (),
-    encoder: str | None = None,
-) -> AnswerTable:
-    """Returns the table of the rows, whatever their order.
 
-    Args:
-        rows: A row for each answer, with columns named by role. A `content` column, if any, holds
-            something that differs between different questions.
-        item_tables: Further labels, groups and texts.
-        own_prices: The tables of agents that came with the rows.
-        given_prices: The user's table of agents, which selects them and may price them.
-        extract: How to find the answer in a reply; see `load`.
-        verbatim: Whether answers match only if they are equal to the letter.
-        score_range: The worst and the best score, if not 0 and 1.
-        ignore_costs: Whether each call costs 1 whatever the prices.
-        features: "text", "group", and names that have a column `feature NAME`.
-        encoder: The sentence encoder for the text.
-    """
-    rows, agent, agents, notes = _selected(rows, given_prices)
-    item = _ids(rows, "item")
-    items = Items(rows, item, item_tables)
-    items.fact("content")
-    group, text, labels = items.fact("group"), items.fact("text"), items.fact("label")
-    cell, available = _cells(rows, item, agent, agents)
+def build(contents: Contents, options: Options) -> AnswerTable:
+    """Returns the dense table of all that was read. The order of the rows does not matter."""
+    rows, agent, agents = _select_agents(contents, AGENTS)
+    facts = ItemFacts(rows, contents.item_tables)
+    labels = facts.fact("label")
+    cell, available = _cells(rows, facts.item, agent, agents)
+    given_score = _share(rows, "score", options.score_range)
+    votes, rule = _matched_votes(rows, agent, agents, facts, labels, given_score, options)
 
-    def spread(values: np.ndarray, fill: float, dtype: type = np.float32) -> np.ndarray:
+    def scatter(values: np.ndarray, fill: float, dtype: type) -> np.ndarray:
         array: np.ndarray = np.full(available.size, fill, dtype)
         array[cell] = values
-        return array
+        return array.reshape(available.shape)
 
-    def packed(values: np.ndarray | None) -> np.ndarray | None:
-        return None if values is None else spread(values, np.nan).reshape(available.shape)
+    def optional(values: np.ndarray | None) -> np.ndarray | None:
+        return None if values is None else scatter(values, np.nan, np.float32)
 
-    replies, grades = rows.coded("answer", trim=False), _share(rows, "score", score_range)
-    rule = choose_rule(replies, item.codes, labels, text, grades, extract, verbatim)
-    replies = Coded(spread(replies.codes, BLANK, np.int32), replies.texts)
-    own_score, matched = packed(grades), match(replies, labels, rule)
-    answer = matched.answer.reshape(available.shape)
-    score, scored, score_notes = _scores(answer, matched.label, own_score, available)
-    rows = rows if ignore_costs else with_usual_usage(rows, agent)
-    paid = None if ignore_costs else row_costs(rows, agent, agents, own_prices, given_prices)
-    cost = available.astype(np.float64) if paid is None else spread(paid, 0, np.float64)
+    answer = scatter(votes.answer, NO_ANSWER, np.int32)
+    score, scored, notes = _scores(answer, votes.label, optional(given_score), available)
+    cost = None
+    if not options.ignore_costs:
+        rows = with_usual_usage(rows, agent)
+        cost = row_costs(rows, agent, agents, contents.own_prices, contents.given_prices)
+        given = contents.given_prices
+        for prices in [given] if given and given.rates else contents.own_prices:
+            notes += price_notes(prices, agents)
     latency = _unless_blank(rows.amounts("latency")) if "latency" in rows else None
 
-    notes = [*rows.notes, *notes, *items.notes, *matched.notes, *score_notes]
-    notes += spelling_notes(rule, verbatim)
-    if not ignore_costs:
-        for prices in [given_prices] if given_prices and given_prices.rates else own_prices:
-            notes += price_notes(prices, agents)
     return AnswerTable(
-        items=item.texts.to_numpy(zero_copy_only=False),
+        items=votes.items,
         agents=agents,
-        vocabulary=matched.vocabulary,
-        num_classes=matched.num_classes,
+        vocabulary=votes.vocabulary,
+        num_classes=votes.num_classes,
         answer=answer,
         available=available,
         score=score,
-        cost=cost.reshape(available.shape),
+        cost=available.astype(np.float64) if cost is None else scatter(cost, 0, np.float64),
         scored=scored,
-        label=matched.label,
-        family=families(text),
-        confidence=packed(_share(rows, "confidence")),
-        latency=packed(latency),
-        group=group.strings() if len(group.texts) else None,
-        text=text.strings() if len(text.texts) else None,
-        priced=paid is not None,
+        label=votes.label,
+        family=families(facts.text),
+        confidence=optional(_share(rows, "confidence")),
+        latency=optional(latency),
+        group=facts.group.strings() if len(facts.group.texts) else None,
+        text=facts.text.strings() if len(facts.text.texts) else None,
+        priced=cost is not None,
         rule=rule,
         name=rows.name,
-        notes=tuple(dict.fromkeys(notes)),
+        notes=tuple(dict.fromkeys([*rows.notes, *votes.notes, *notes])),
     ).with_features(
-        *(name if name in (GROUP, TEXT) else {name: items.feature(name)} for name in features),
-        encoder=encoder,
-    )
-
-
-def build_votes(
-    rows: Sheet,
-    item_tables: Sequence[Sheet],
-    chosen: Prices | None,
-    extract: str,
-    verbatim: bool,
-    labels: bool,
-) -> Votes:
-    """Checks the rows as `build` does, but leaves them rows. Scores play no part.
-
-    Args:
-        labels: Whether to read the labels. If not, they cannot affect how answers are matched.
-    """
-    rows, agent, agents, notes = _selected(rows, chosen, VOTERS)
-    item = _ids(rows, "item")
-    items = Items(rows, item, item_tables)
-    _, _, text = map(items.fact, ("content", "group", "text"))
-    pair = item.codes * np.intp(len(agents)) + agent
-    if not np.diff(np.sort(pair)).all():
-        _sample_order(rows, pair, rows.numbers("sample"), item, agents)
-    label = (
-        items.fact("label") if labels else Coded(np.full(len(item.texts), BLANK), item.texts[:0])
-    )
-    replies = rows.coded("answer", trim=False)
-    rule = choose_rule(replies, item.codes, label, text, None, extract, verbatim)
-    matched = match(replies, label, rule, item.codes)
-    return Votes(
-        item=item.codes,
-        agent=agent,
-        answer=matched.answer,
-        label=matched.label,
-        items=item.texts.to_numpy(zero_copy_only=False),
-        agents=agents,
-        vocabulary=matched.vocabulary,
-        num_classes=matched.num_classes,
-        name=rows.name,
-        notes=tuple(
-            dict.fromkeys(
-                [*rows.notes, *notes, *items.notes, *matched.notes, *spelling_notes(rule, verbatim)]
-            )
+        *(
+            {name: facts.feature(name)} if name in options.feature_columns else name
+            for name in options.features
         ),
+        encoder=options.encoder,
     )
 
 
-def _ids(rows: Sheet, column: str) -> Coded:
-    coded = rows.coded(column)
-    if coded.codes.min() == BLANK:
-        rows.refuse(coded.codes == BLANK, f"the {column} is blank")
-    return coded
+def build_votes(contents: Contents, options: Options, use_labels: bool) -> Votes:
+    """Checks the rows as `build` does, and returns them as votes. Scores play no part.
+
+    Without `use_labels`, labels are not read, so they cannot affect how answers are matched.
+    """
+    rows, agent, agents = _select_agents(contents, VOTERS)
+    facts = ItemFacts(rows, contents.item_tables)
+    pair = facts.item.codes * np.intp(len(agents)) + agent
+    if not np.diff(np.sort(pair)).all():  # Rejects duplicates that have no sample numbers.
+        _sample_order(rows, pair, rows.numbers("sample"), facts.item, agents)
+    labels = facts.fact("label") if use_labels else facts.blank
+    return _matched_votes(rows, agent, agents, facts, labels, None, options)[0]
+
+
+def _matched_votes(
+    rows: Sheet,
+    agent: np.ndarray,
+    agents: tuple[str, ...],
+    facts: ItemFacts,
+    labels: Coded,
+    score: np.ndarray | None,
+    options: Options,
+) -> tuple[Votes, AnswerRule]:
+    """Chooses the rule for reading replies, and returns the votes under it and the rule."""
+    replies, item = rows.coded("answer", trim=False), facts.item
+    rule = choose_rule(
+        replies, item.codes, labels, facts.text, score, options.extract, options.verbatim
+    )
+    answer, label, vocabulary, num_classes, notes = match(replies, labels, rule, item.codes)
+    if rule.match == "verbatim" and not options.verbatim:
+        notes += (_VERBATIM_NOTE,)
+    notes = tuple(dict.fromkeys([*rows.notes, *facts.notes, *notes]))
+    ids = item.texts.to_numpy(zero_copy_only=False)
+    return Votes(
+        item.codes, agent, answer, label, ids, agents, vocabulary, num_classes, rows.name, notes
+    ), rule
 
 
 def _agents(rows: Sheet, limit: str) -> tuple[Coded, list[str]]:
-    """Returns each row's agent. `GPT` and `gpt` are one, unless both answered the same item."""
-    coded = _ids(rows, "agent")
+    """Returns each row's agent, and notes. `GPT` and `gpt` merge, unless they share an item."""
+    coded = rows.ids("agent")
     check_limit(limit, len(coded.texts), rows.name)
     spellings = defaultdict(list)
     for code, name in enumerate(coded.texts.to_pylist()):
@@ -169,7 +134,7 @@ def _agents(rows: Sheet, limit: str) -> tuple[Coded, list[str]]:
     groups = [codes for codes in spellings.values() if len(codes) > 1]
     if not groups:
         return coded, []
-    item, target, notes = _ids(rows, "item").codes, np.arange(len(coded.texts)), []
+    item, target, notes = rows.ids("item").codes, np.arange(len(coded.texts)), []
     for codes in groups:
         answered = [np.unique(item[coded.codes == code]) for code in codes]
         is_one = len(np.unique(np.concatenate(answered))) == sum(map(len, answered))
@@ -181,16 +146,16 @@ def _agents(rows: Sheet, limit: str) -> tuple[Coded, list[str]]:
     return Coded(coded.recode(position), coded.texts.take(kept)), notes
 
 
-def _selected(
-    rows: Sheet, prices: Prices | None, limit: str = AGENTS
-) -> tuple[Sheet, np.ndarray, tuple[str, ...], list[str]]:
-    """Returns the rows of the chosen agents, each row's agent, their names, and notes."""
+def _select_agents(contents: Contents, limit: str) -> tuple[Sheet, np.ndarray, tuple[str, ...]]:
+    """Returns the rows of the agents that the user chose, each row's agent, and their names."""
+    rows, prices = contents.rows, contents.given_prices
     if not len(rows):
         raise InputError(f"{rows.name}: no rows of answers")
     coded, notes = _agents(rows, limit)
     names = coded.texts.to_pylist()
     if prices is None:
-        return rows, coded.codes, tuple(names), notes
+        return rows.with_notes(*notes), coded.codes, tuple(names)
+
     chosen = select(prices, names)
     position = np.full(len(names), BLANK)
     position[chosen] = np.arange(len(chosen))
@@ -200,7 +165,7 @@ def _selected(
     if not prices.rates:
         notes.append("The list of agents has no price column, so it only selects.")
     keep = agent != BLANK
-    return rows.where(keep), agent[keep], tuple(names[position] for position in chosen), notes
+    return rows.where(keep).with_notes(*notes), agent[keep], tuple(names[index] for index in chosen)
 
 
 def _cells(
@@ -229,7 +194,7 @@ def _cells(
     with np.errstate(invalid="ignore", over="ignore"):
         rank = (sample - sample.min()).astype(np.intp)
     is_rank = (rank + sample.min() == sample).all() and rank.min() >= 0
-    if is_rank and (rank < look_up(counts, pair)).all():
+    if is_rank and (rank < counts[pair]).all():
         cell, available = placed(pair * depth + rank, depth)
         if np.count_nonzero(available) == len(rows):
             return cell, available
@@ -243,7 +208,11 @@ def _cells(
 def _sample_order(
     rows: Sheet, pair: np.ndarray, sample: np.ndarray, item: Coded, agents: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sorts rows by item, agent and sample, and marks those followed by a further sample."""
+    """Sorts rows by item, agent and sample, and rejects duplicates.
+
+    Returns:
+        The order, and whether each row in it has the same item and agent as the next.
+    """
     order = np.lexsort((sample, pair))
     same_pair = np.diff(pair[order]) == 0
     unclear = same_pair & ~(sample[order[1:]] > sample[order[:-1]])
@@ -263,39 +232,36 @@ def _unless_blank(values: np.ndarray) -> np.ndarray | None:
 
 
 def _share(rows: Sheet, column: str, scale: tuple[float, float] | None = None) -> np.ndarray | None:
-    """Returns a column on the scale from 0 to 1, given its worst and best value if they differ."""
+    """Returns a column rescaled from `scale` (worst, best) to 0 to 1, or None if it is blank."""
     values = _unless_blank(rows.numbers(column)) if column in rows else None
     if values is None:
         return None
     worst, best = scale or (0, 1)
     values = (values - worst) / (best - worst) if scale else values
-    if (wrong := (values < -_ROUNDING) | (values > 1 + _ROUNDING)).any():
-        remedy = "give its scale with --score-range" if column == "score" else "rescale the column"
-        cause = (
-            f"is outside {worst:g} to {best:g}; {remedy}, or leave it out with --columns {column}="
-        )
-        rows.refuse(wrong, cause, column)
+    remedy = "give its scale with --score-range" if column == "score" else "rescale the column"
+    cause = f"is outside {worst:g} to {best:g}; {remedy}, or leave it out with --columns {column}="
+    rows.reject((values < -_ROUNDING) | (values > 1 + _ROUNDING), cause, column)
     return values.clip(0, 1)
 
 
 def _scores(
-    answer: np.ndarray, label: np.ndarray, own: np.ndarray | None, available: np.ndarray
+    answer: np.ndarray, label: np.ndarray, given_score: np.ndarray | None, available: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Returns the score of each cell, whether each item is scored, and notes."""
     scored, voted = label != NO_ANSWER, answer != NO_ANSWER
     score = ((answer == label[:, None, None]) & voted).astype(np.float32)
     notes = []
-    if own is not None:
-        given, labelled = ~np.isnan(own), scored[:, None, None]
+    if given_score is not None:
+        given, labelled = ~np.isnan(given_score), scored[:, None, None]
         scored = scored | given.any((1, 2))
-        if differing := np.count_nonzero(given & labelled & voted & (own != score)):
+        if differing := np.count_nonzero(given & labelled & voted & (given_score != score)):
             notes.append(
                 f"On {counted(differing, 'row')} the score is not what comparing the answer with "
                 "the label gives; the score holds."
             )
         if unknown := np.count_nonzero(available & ~given & ~labelled & scored[:, None, None]):
             notes.append(f"Counted as wrong: {counted(unknown, 'row')} without score or label.")
-        score = np.where(given, own, score)
+        score = np.where(given, given_score, score)
     if unscored := np.count_nonzero(~scored):
         notes.append(f"No accuracy counts the {counted(unscored, 'item')} without label or score.")
     return score, scored, notes

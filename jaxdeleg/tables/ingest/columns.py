@@ -1,4 +1,4 @@
-"""What each column of a table means, found from its name."""
+"""Recognises the role of each column (item, agent, answer and so on) from its name."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -98,16 +98,13 @@ def find_roles(
     """
     found = {role: _named(chosen[role], names, source) for role in roles if chosen.get(role)}
     taken = {columns[0] for columns in found.values() if len(columns) == 1}
-    known = {name: each for name in names if (each := key(name)) in _KNOWN}
+    known = {name: name_key for name in names if (name_key := key(name)) in _KNOWN}
     for role in (role for role in roles if role not in chosen):
         for tier in _TIERS[role]:
-            matches = [name for name, each in known.items() if each in tier and name not in taken]
-            if (
-                role == "label"
-                and "answer" in roles
-                and "answer" not in found
-                and found.get("agent")
-            ):
+            matches = [
+                name for name, name_key in known.items() if name_key in tier and name not in taken
+            ]
+            if role == "label" and "agent" in found and "answer" not in found:
                 matches = _without_crowd_label(matches, found)
             if len(matches) > 1:
                 raise InputError(
@@ -128,6 +125,17 @@ def require(found: Roles, role: str, names: Sequence[str], source: str, hint: st
             f"{source}: no {role} column among {listed(names)}; "
             f"name it with --columns {role}=NAME{hint}"
         )
+
+
+def unused_columns(names: Sequence[str], roles: Roles) -> list[str]:
+    """Returns the named columns that have no role."""
+    used = {name for columns in roles.values() for name in columns}
+    return [name for name in names if name not in used and not is_unnamed(name)]
+
+
+def is_unnamed(name: str) -> bool:
+    """Returns whether a column's header is blank, as that of a saved pandas index is."""
+    return not name or name.startswith("Unnamed: ")
 
 
 def _without_crowd_label(matches: list[str], found: Roles) -> list[str]:

@@ -1,11 +1,10 @@
-"""Checks that the data agree with the role that a column was given for its name alone.
+"""Checks that a column's values fit the role that its name suggested.
 
-Each check asks for `--columns`, and a column that the user named is not checked. One odd row
-fails none of them.
+A check that fails asks for `--columns`, and a column that the user named there is not checked. A
+single odd row fails no check.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,25 +14,26 @@ import pyarrow.compute as pc
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.tables.codes import BLANK, as_text, is_blank
-from jaxdeleg.tables.ingest.columns import Roles, key, words
+from jaxdeleg.tables.ingest.columns import Roles, find_roles, key, unused_columns, words
 from jaxdeleg.tables.ingest.options import Options
 from jaxdeleg.tables.ingest.sheet import Sheet, stack
 from jaxdeleg.tables.matching import normal_forms
 
-RIVAL = "rival item "
-"""Starts the name of a column that would be the item if the ids turned out to number the rows."""
+# Columns that are carried along until all tables are read; see `rival_columns`.
+_RIVAL_ITEM, _RIVAL_LABEL = "rival item ", "rival label"
+_ROW_NUMBER_NAMES = ("id", "uid", "uuid", "idx", "index")
 LABEL_WORDS = {"label", "gold", "target", "truth", "true", "ground", "gt", "correct", "expected"}
 VERDICT = r"(?i)^\s*(true|false|yes|no|correct|incorrect|[01](\.0)?)\.?\s*$"
 
 _LABEL_FORMS = {"text", "name", "str", "string", "letter", "idx", "index", "id", "answer", "class"}
 _TRUE = r"(?i)^\s*(true|yes|correct|1(\.0)?)\.?\s*$"
-_PROBES = 10_000  # How many rows are looked at.
+_PROBES = 10_000  # The number of rows that are sampled.
 _SHORT = 50  # A longer text is a reply or a solution, and is compared as it stands.
 _CLOSE = 0.001  # Scores that differ by less are the same.
 
 
 def probe(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Returns cells from all over a column, at the same rows for each column of a table."""
+    """Returns a sample of a column, from the same rows for every column of a table."""
     if len(cells) <= _PROBES:
         return cells
     length = _PROBES // 20
@@ -54,14 +54,17 @@ def check_label(sheet: Sheet, roles: Roles, options: Options, answers: Sequence[
     """Refuses labels that no answer equals, if answers do equal a column like `label_text`."""
     if "label" not in roles or "label" in options.columns:
         return
-    names = [name for name in sheet.cells.column_names if name not in roles["label"]]
+    names = [name for name in sheet.names if name not in roles["label"]]
     rivals = [name for name in names if {*words(name)} - _LABEL_FORMS <= LABEL_WORDS]
     rivals = [name for name in rivals if LABEL_WORDS & {*words(name)} and key(name) != "correct"]
     answers = [name for name in answers if name not in rivals]
 
     def agreement(label: str) -> float:
-        truth = _plain(sheet.cells[label])
-        shares = [((truth == _plain(sheet.cells[name])) & (truth != "")).mean() for name in answers]
+        truth = _sampled_texts(sheet.cells[label])
+        shares = [
+            ((truth == _sampled_texts(sheet.cells[name])) & (truth != "")).mean()
+            for name in answers
+        ]
         return max(shares, default=0)
 
     own = agreement(roles["label"][0]) if rivals else 0
@@ -77,11 +80,10 @@ def check_verdicts(sheet: Sheet, roles: Roles, options: Options) -> None:
     """Refuses a `score` column that a column such as `is_correct` contradicts."""
     if "score" not in roles or _is_stated(options):
         return
-    used = {name for columns in roles.values() for name in columns}
-    for name in sheet.cells.column_names:
-        is_rival = key(name) in ("correct", "iscorrect") and name not in used
+    for name in unused_columns(sheet.names, roles):
+        is_rival = key(name) in ("correct", "iscorrect")
         if is_rival and share_matching(sheet.cells[name], VERDICT) > 0.5:
-            verdicts = _plain(sheet.cells[name])
+            verdicts = _sampled_texts(sheet.cells[name])
             right = verdicts.str.match(_TRUE)
             score = probe(pa.chunked_array([sheet.numbers(roles["score"][0])])).to_numpy()
             if _often((abs(score - right) > _CLOSE)[verdicts != ""], 0.05):
@@ -91,27 +93,41 @@ def check_verdicts(sheet: Sheet, roles: Roles, options: Options) -> None:
                 )
 
 
-def checked(tables: Sequence[Sheet], items: Sequence[Sheet], options: Options) -> list[Sheet]:
+def rival_columns(sheet: Sheet, roles: Roles, options: Options) -> Roles:
+    """Returns the columns that may have another role, which only all tables together can show.
+
+    If the ids only number the rows, another column is the item. A `correct` column that is spelled
+    like the answers may be the label instead of the score.
+    """
+    rivals = {}
+    if "item" not in options.columns and key(roles["item"][0]) in _ROW_NUMBER_NAMES:
+        others = (name for name in sheet.names if name not in roles["item"])
+        if name := next((name for name in others if find_roles([name], {}, "", ["item"])), None):
+            rivals[_RIVAL_ITEM + name] = (name,)
+    if "answer" in roles and "score" in roles and key(roles["score"][0]) == "correct":
+        scores, answers = (
+            {*_sampled_texts(sheet.cells[roles[role][0]]).str.lower().str.rstrip(".")} - {""}
+            for role in ("score", "answer")
+        )
+        if scores & answers:
+            rivals[_RIVAL_LABEL] = roles["score"]
+    return rivals
+
+
+def check_ids_and_scores(tables: Sequence[Sheet], items: Sequence[Sheet], options: Options) -> None:
     """Checks the ids and scores of all tables together.
 
     Args:
-        tables: Rows of answers, with columns named by role.
+        tables: Rows of answers, with columns named by role and any `rival_columns`.
         items: The tables of items that came with them.
         options: The user's choices.
-
-    Returns:
-        The tables, without the columns that were kept for these checks alone.
     """
-    rivals = {name for rows in tables for name in rows.cells.column_names if name.startswith(RIVAL)}
+    rivals = {name for rows in tables for name in rows.names if name.startswith(_RIVAL_ITEM)}
     for rival in sorted(rivals):
         _check_ids(_joined([rows for rows in tables if rival in rows], "agent", rival), rival)
     graded = [rows for rows in tables if "score" in rows and "answer" in rows]
     if graded and not _is_stated(options):
-        _check_scores(_joined(graded, "answer", "label", "score"), items)
-    return [
-        replace(rows, cells=rows.cells.drop_columns([name for name in rivals if name in rows]))
-        for rows in tables
-    ]
+        _check_scores(_joined(graded, "answer", "label", "score", _RIVAL_LABEL), items)
 
 
 def _is_stated(options: Options) -> bool:
@@ -120,55 +136,46 @@ def _is_stated(options: Options) -> bool:
 
 
 def _joined(tables: Sequence[Sheet], *columns: str) -> Sheet:
-    parts = [
-        replace(
-            rows, cells=rows.cells.select([name for name in ("item", *columns) if name in rows])
-        )
-        for rows in tables
-    ]
-    return stack(parts, tables[0].name)
+    return stack([rows.select(["item", *columns]) for rows in tables], tables[0].name)
 
 
 def _check_ids(rows: Sheet, rival: str) -> None:
     """Refuses ids that number the calls, when another column shows that agents share questions."""
     ids = probe(rows.cells["item"])
-    if len(pc.unique(as_text(ids))) < 0.9 * len(ids) or len(rows.coded("item").texts) < 0.9 * len(
-        rows
-    ):
+    sample_repeats = len(pc.unique(as_text(ids))) < 0.9 * len(ids)  # Saves coding all the ids.
+    if sample_repeats or len(rows.coded("item").texts) < 0.9 * len(rows):
         return
     question, agent = rows.coded(rival), rows.coded("agent")
-    stated = question.codes != BLANK
-    pairs = len(
-        np.unique(question.codes[stated] * np.int64(len(agent.texts)) + agent.codes[stated])
-    )
+    pair = question.codes * np.int64(len(agent.texts)) + agent.codes
+    pairs = len(np.unique(pair[question.codes != BLANK]))
     if len(question.texts) > 1 and pairs >= max(1.5 * len(question.texts), 0.5 * len(rows)):
         raise InputError(
             f"{rows.name}: no two rows have the same id, but agents share values of "
-            f"{quoted(rival.removeprefix(RIVAL))}; choose with --columns item=NAME"
+            f"{quoted(rival.removeprefix(_RIVAL_ITEM))}; choose with --columns item=NAME"
         )
 
 
 def _check_scores(rows: Sheet, items: Sequence[Sheet]) -> None:
     """Refuses scores that are confidences, or the right answers to yes-or-no questions."""
-    some = pd.DataFrame({name: _plain(rows.cells[name]) for name in ("item", "answer")})
-    some["score"] = probe(rows.cells["score"]).to_numpy()
-    some["label"] = _plain(rows.cells["label"]) if "label" in rows else ""
+    sample = pd.DataFrame({name: _sampled_texts(rows.cells[name]) for name in ("item", "answer")})
+    sample["score"] = probe(rows.cells["score"]).to_numpy()
+    sample["label"] = _sampled_texts(rows.cells["label"]) if "label" in rows else ""
     for table in (table for table in items if "label" in table):
         ids = pc.utf8_trim_whitespace(as_text(probe(rows.cells["item"])))
         found = table.cells["label"].take(pc.index_in(ids, as_text(table.cells["item"])))
-        some["label"] = some.label.where(some.label != "", _plain(found))
-    some = some[(some.answer != "") & some.score.notna()]
-    if not (some.score <= 1 + _CLOSE).all():
+        sample["label"] = sample.label.where(sample.label != "", _sampled_texts(found))
+    sample = sample[(sample.answer != "") & sample.score.notna()]
+    if not (sample.score <= 1 + _CLOSE).all():
         return  # Scores on another scale, which the user must state.
 
-    some = some.assign(answer=_normal(some.answer), label=_normal(some.label))
-    right = some.answer == some.label
-    clear = (some.label != "") & (right | some.answer.isin(some.label))
-    alike = some.groupby(["item", "answer"]).score.agg(["size", "min", "max"]).query("size > 1")
-    is_graded = some.score.between(_CLOSE, 1 - _CLOSE).mean() > 0.5
+    sample = sample.assign(answer=_normalised(sample.answer), label=_normalised(sample.label))
+    right = sample.answer == sample.label
+    clear = (sample.label != "") & (right | sample.answer.isin(sample.label))
+    alike = sample.groupby(["item", "answer"]).score.agg(["size", "min", "max"]).query("size > 1")
+    is_graded = sample.score.between(_CLOSE, 1 - _CLOSE).mean() > 0.5
     advice = "if they are confidences, use --columns confidence=NAME, and otherwise score=NAME"
-    rewarded = some.score[clear & ~right] > 0.5
-    if _often((abs(some.score - right) > _CLOSE)[clear], 0.25) or _often(rewarded, 0.75):
+    rewarded = sample.score[clear & ~right] > 0.5
+    if _often((abs(sample.score - right) > _CLOSE)[clear], 0.25) or _often(rewarded, 0.75):
         raise InputError(f"{rows.name}: the scores do not follow from answers and labels; {advice}")
     if is_graded and not clear.any() and _often(alike["max"] - alike["min"] > _CLOSE, 0.5):
         raise InputError(f"{rows.name}: equal answers to an item have different scores; {advice}")
@@ -177,24 +184,30 @@ def _check_scores(rows: Sheet, items: Sequence[Sheet]) -> None:
 
 
 def _check_split_votes(rows: Sheet) -> None:
-    """Of a yes and a no to one question, just one is right. The label is the same for both."""
+    """Refuses a score column that may hold the labels of yes-or-no questions.
+
+    Opposite answers to one item have different scores but the same label. If no item tells the two
+    apart, as with a single agent, a column that is spelled like the answers is ambiguous.
+    """
     answer, item, score = rows.coded("answer"), rows.coded("item"), rows.numbers("score")
     is_verdict = np.append(pc.match_substring_regex(answer.texts, VERDICT), False)[answer.codes]
     yes = np.append(pc.match_substring_regex(answer.texts, _TRUE), False)[answer.codes]
     votes = pd.DataFrame({"yes": yes, "score": score}, item.codes)[is_verdict & ~np.isnan(score)]
     kinds = votes.groupby(level=0).nunique().query("yes > 1")
+    advice = (
+        "if that column holds the right answer, use --columns label=NAME, and otherwise score=NAME"
+    )
     if _often(kinds.score == 1, 0.5):
-        raise InputError(
-            f"{rows.name}: opposite answers to an item have the same score; if that column holds "
-            "the right answer, use --columns label=NAME, and otherwise score=NAME"
-        )
+        raise InputError(f"{rows.name}: opposite answers to an item have the same score; {advice}")
+    if _RIVAL_LABEL in rows and not (kinds.score > 1).any():
+        raise InputError(f"{rows.name}: 'correct' could be the score or the label; {advice}")
 
 
-def _plain(cells: pa.ChunkedArray) -> pd.Series:
+def _sampled_texts(cells: pa.ChunkedArray) -> pd.Series:
     return pc.utf8_trim_whitespace(as_text(probe(cells))).fill_null("").to_pandas()
 
 
-def _normal(texts: pd.Series) -> pd.Series:
+def _normalised(texts: pd.Series) -> pd.Series:
     short = texts[texts.str.len() <= _SHORT].unique()
     forms = normal_forms(pa.array(short, pa.large_string())).to_pylist()
     form_of = dict(zip(short, forms, strict=True))
@@ -202,4 +215,5 @@ def _normal(texts: pd.Series) -> pd.Series:
 
 
 def _often(happens: pd.Series, share: float) -> bool:
+    """Returns whether something holds for more than that share of the rows, and for over one."""
     return bool(happens.sum() > max(1, share * len(happens)))

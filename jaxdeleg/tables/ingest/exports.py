@@ -1,4 +1,4 @@
-"""The exports of other tools, each read by a line of column names that the user need not type."""
+"""Recognises other tools' exports, and supplies the `--columns` to read each by."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Export(NamedTuple):
 
     Attributes:
         tool: Its name.
-        signs: The columns that give it away, all of which it must have.
+        signs: The columns that identify it. A table must have all of them.
         columns: `ROLE=NAME` as for `--columns`. Of `A|B`, the first that has any value is read. A
             star stands for each column that starts so, if there is only one.
         within: If given, the file's folder must be in a folder of one of these names.
@@ -103,34 +103,32 @@ def as_export(sheet: Sheet, options: Options) -> tuple[Sheet, Options]:
     export = next((export for export in EXPORTS if _fits(export, sheet)), None)
     if export is None:
         return sheet, options
-    offers = {
+    candidates = {
         role: [name for name in _expanded(names, sheet) if name not in options.columns.values()]
         for role, names in (pair.split("=") for pair in export.columns.split())
         if role not in options.columns
     }
-    offered = [part for names in offers.values() for name in names for part in name.split("+")]
-    first = {role: names[0] for role, names in offers.items() if names}
-    full = with_paths(sheet, first | dict(options.columns), [*offered, *options.features])
+    paths = [part for names in candidates.values() for name in names for part in name.split("+")]
+    first = {role: names[0] for role, names in candidates.items() if names}
+    expanded = with_paths(sheet, first | dict(options.columns), [*paths, *options.feature_columns])
 
     chosen = dict(options.columns)
-    for role, names in offers.items():
-        names = [name for name in names if _has_values(full, name, role)]
+    for role, names in candidates.items():
+        names = [name for name in names if _has_values(expanded, name, role)]
         if role == "agent" and len(names) > 1:
-            names.sort(key=lambda name: not _tells_apart(full, chosen.get("item", ""), name))
+            names.sort(key=lambda name: not _tells_apart(expanded, chosen.get("item", ""), name))
         if names:
             chosen[role] = names[0]
         elif role == "cost":
             chosen[role] = ""
-    used = {part for name in (*chosen.values(), *options.features) for part in name.split("+")}
-    full = replace(
-        full,
-        cells=full.cells.select([n for n in full.cells.column_names if n in sheet or n in used]),
-    )
-    if chosen == options.columns:
-        return _with_failed_calls(full, chosen.get("agent", "")), options
-    line = ",".join(f"{role}={name}" for role, name in chosen.items())
-    full = replace(full, notes=(*full.notes, f"Read as an export of {export.tool}: {line}."))
-    return _with_failed_calls(full, chosen.get("agent", "")), replace(options, columns=chosen)
+    used = {
+        part for name in (*chosen.values(), *options.feature_columns) for part in name.split("+")
+    }
+    expanded = expanded.select({*sheet.names, *used})
+    if chosen != options.columns:
+        line = ",".join(f"{role}={name}" for role, name in chosen.items())
+        expanded = expanded.with_notes(f"Read as an export of {export.tool}: {line}.")
+    return _with_failed_calls(expanded, chosen.get("agent", "")), replace(options, columns=chosen)
 
 
 def _fits(export: Export, sheet: Sheet) -> bool:
@@ -142,7 +140,7 @@ def _fits(export: Export, sheet: Sheet) -> bool:
 def _expanded(names: str, sheet: Sheet) -> list[str]:
     if not names.endswith("*"):
         return names.split("|")
-    matches = [name for name in sheet.cells.column_names if name.startswith(names[:-1])]
+    matches = [name for name in sheet.names if name.startswith(names[:-1])]
     return matches if len(matches) == 1 else []
 
 
@@ -161,10 +159,7 @@ def _tells_apart(sheet: Sheet, item: str, agent: str) -> bool:
 
 
 def _with_failed_calls(sheet: Sheet, agent: str) -> Sheet:
-    """A call that failed names no model. In a file of one model, it is that model's."""
+    """Fills in the agent of failed calls, which name none, if the file has one model."""
     if agent not in sheet or len(names := sheet.coded(agent).texts) != 1:
         return sheet
-    position = sheet.cells.column_names.index(agent)
-    return replace(
-        sheet, cells=sheet.cells.set_column(position, agent, pa.repeat(names[0], len(sheet)))
-    )
+    return sheet.with_column(agent, pa.repeat(names[0], len(sheet)))

@@ -1,4 +1,4 @@
-"""Long, wide and item tables, brought to one row per answer with columns named by role."""
+"""Converts long, wide and item tables to one row for each answer, with columns named by role."""
 
 import re
 from dataclasses import replace
@@ -16,10 +16,12 @@ from jaxdeleg.tables.ingest.columns import (
     MEASURES,
     Roles,
     find_roles,
+    is_unnamed,
     key,
     require,
+    unused_columns,
 )
-from jaxdeleg.tables.ingest.evidence import RIVAL, check_label, check_verdicts
+from jaxdeleg.tables.ingest.evidence import check_label, check_verdicts, rival_columns
 from jaxdeleg.tables.ingest.exports import as_export
 from jaxdeleg.tables.ingest.nested import with_paths
 from jaxdeleg.tables.ingest.options import Options
@@ -32,7 +34,7 @@ _PERCENT = re.compile(r"%|pct|percent", re.IGNORECASE)
 
 
 def answer_rows(
-    sheet: Sheet, options: Options, *, agent: str | None = None, has_items: bool = False
+    sheet: Sheet, options: Options, *, agent: str = "", has_items: bool = False
 ) -> Sheet:
     """Returns the answers in a long or a wide table.
 
@@ -43,12 +45,12 @@ def answer_rows(
         has_items: Whether a table of items comes with it, where chosen columns may be instead.
     """
     sheet, options = as_export(sheet, options)
-    sheet = with_paths(sheet, options.columns, options.features)
-    names = sheet.cells.column_names
+    sheet = with_paths(sheet, options.columns, options.feature_columns)
+    names = sheet.names
     chosen = _present(options, sheet, ITEM_ROLES[1:] if has_items else ())
     roles = find_roles(names, chosen, sheet.name)
     roles |= _features(names, roles, options)
-    if "item" not in roles and "agent" not in roles and _is_unnamed(names[0]):
+    if "item" not in roles and "agent" not in roles and is_unnamed(names[0]):
         roles["item"] = (names[0],)
     require(roles, "item", names, sheet.name)
     sheet = _without_totals(sheet, roles)
@@ -65,8 +67,8 @@ def answer_rows(
 def item_rows(sheet: Sheet, options: Options) -> Sheet:
     """Returns the label, group and text in a table with a row for each item."""
     of_items = {role: name for role, name in options.columns.items() if role in ITEM_ROLES}
-    sheet = with_paths(sheet, of_items, options.features)
-    names = sheet.cells.column_names
+    sheet = with_paths(sheet, of_items, options.feature_columns)
+    names = sheet.names
     roles = find_roles(names, _present(options, sheet, ITEM_ROLES), sheet.name, ITEM_ROLES)
     roles |= _features(names, roles, options)
     require(roles, "item", names, sheet.name)
@@ -77,7 +79,7 @@ def _without_totals(sheet: Sheet, roles: Roles) -> Sheet:
     """Leaves out last rows such as `Total`, if they have no agent, label or question."""
     start = max(1, len(sheet) - _LAST_ROWS)
     stated = [roles[role][0] for role in ("agent", "label", "text") if role in roles]
-    last = sheet.cells.select([*dict.fromkeys([roles["item"][0], *stated])])[start:].to_pylist()
+    last = sheet.select([roles["item"][0], *stated]).cells[start:].to_pylist()
     totals = {
         start + position: row[roles["item"][0]]
         for position, row in enumerate(last)
@@ -86,12 +88,12 @@ def _without_totals(sheet: Sheet, roles: Roles) -> Sheet:
     if not totals:
         return sheet
     sheet = sheet.where(~np.isin(np.arange(len(sheet)), [*totals]))
-    return replace(sheet, notes=(*sheet.notes, f"Left out the rows {listed(totals.values())}."))
+    return sheet.with_notes(f"Left out the rows {listed(totals.values())}.")
 
 
 def _features(names: list[str], roles: Roles, options: Options) -> Roles:
     """Returns a role for each of the user's feature columns that this sheet has."""
-    wanted = {key(name): name for name in options.features}
+    wanted = {key(name): name for name in options.feature_columns}
     for role, columns in roles.items():
         if role not in ("group", "text", "item") and key(columns[0]) in wanted:
             raise InputError(
@@ -102,7 +104,7 @@ def _features(names: list[str], roles: Roles, options: Options) -> Roles:
 
 def _present(options: Options, sheet: Sheet, optional: tuple[str, ...]) -> dict[str, str]:
     """Returns the chosen columns, less those of the optional roles that this sheet lacks."""
-    keys = {"", *map(key, sheet.cells.column_names)}
+    keys = {"", *map(key, sheet.names)}
     return {
         role: name
         for role, name in options.columns.items()
@@ -110,9 +112,9 @@ def _present(options: Options, sheet: Sheet, optional: tuple[str, ...]) -> dict[
     }
 
 
-def _long(sheet: Sheet, roles: Roles, options: Options, agent: str | None) -> Sheet:
-    names = sheet.cells.column_names
-    if agent is None:
+def _long(sheet: Sheet, roles: Roles, options: Options, agent: str) -> Sheet:
+    names = sheet.names
+    if not agent:
         require(roles, "agent", names, sheet.name, " (or, in a wide table, label=NAME)")
     if "score" not in roles:
         require(roles, "answer", names, sheet.name)
@@ -126,50 +128,27 @@ def _long(sheet: Sheet, roles: Roles, options: Options, agent: str | None) -> Sh
             )
     check_label(sheet, roles, options, roles.get("answer", ()))
     check_verdicts(sheet, roles, options)
-    rows = _with_unused(
-        _by_role(sheet, roles | _rival_ids(names, roles, options), options), sheet, roles
-    )
-    return rows if "agent" in roles else _of_agent(rows, str(agent))
-
-
-def _rival_ids(names: list[str], roles: Roles, options: Options) -> Roles:
-    """Returns the column that would be the item, were it not for one that may number the rows."""
-    if "item" in options.columns or key(roles["item"][0]) not in (
-        "id",
-        "uid",
-        "uuid",
-        "idx",
-        "index",
-    ):
-        return {}
-    for name in names:
-        if name not in roles["item"] and find_roles([name], {}, "", ["item"]):
-            return {f"{RIVAL}{name}": (name,)}
-    return {}
+    rivals = rival_columns(sheet, roles, options)
+    return _with_unused(_by_role(sheet, roles | rivals, options, agent), sheet, roles)
 
 
 def _wide(sheet: Sheet, roles: Roles, options: Options) -> Sheet:
-    used = {name for columns in roles.values() for name in columns}
-    names = [
-        name for name in sheet.cells.column_names if name not in used and not _is_unnamed(name)
-    ]
+    names = unused_columns(sheet.names, roles)
     check_label(sheet, roles, options, names)
     answering = agent_columns(sheet, names, roles, options.cells)
     if not answering:
-        require(roles, "agent", sheet.cells.column_names, sheet.name)
+        require(roles, "agent", sheet.names, sheet.name)
     check_limit(AGENTS, len(answering), sheet.name)
     check_limit(ROWS, len(answering) * len(sheet), sheet.name)
-    parts = [
-        _of_agent(_by_role(sheet, roles | own, options), agent) for agent, own in answering.items()
-    ]
-    rows = stack(parts, sheet.name)
+    parts = [_by_role(sheet, roles | own, options, agent) for agent, own in answering.items()]
     note = f"Read as a wide table of {counted(len(answering), 'agent')}, a column each."
-    rows = replace(rows, notes=(*rows.notes, note))
+    rows = stack(parts, sheet.name).with_notes(note)
     read = {f"{agent} {role}": own[role] for agent, own in answering.items() for role in own}
     return _with_unused(rows, sheet, roles | read)
 
 
-def _by_role(sheet: Sheet, roles: Roles, options: Options) -> Sheet:
+def _by_role(sheet: Sheet, roles: Roles, options: Options, agent: str = "") -> Sheet:
+    """Returns a column for each role. Without an agent column, `agent` gave all the answers."""
     measures = [roles[role][0] for role in MEASURES if role in roles]
     numbers = sheet.all_numbers(measures, "; if the column has another role, say so with --columns")
     shares = ("confidence",) if options.score_range else ("confidence", "score")
@@ -184,30 +163,22 @@ def _by_role(sheet: Sheet, roles: Roles, options: Options) -> Sheet:
         else:
             parts = [pc.utf8_trim_whitespace(as_text(sheet.cells[name])) for name in columns]
             cells[role] = pc.binary_join_element_wise(*parts, pa.scalar("/", pa.large_string()))
+    if agent and "agent" not in roles:
+        name = pa.scalar(storable(agent), pa.dictionary(pa.int8(), pa.string()))
+        cells["agent"] = pa.repeat(name, len(sheet))
     return replace(sheet, cells=pa.table(cells))
 
 
 def _from_percent(values: np.ndarray, cells: pa.ChunkedArray) -> np.ndarray:
-    """Returns a column headed `%` as shares, unless it holds shares, as Excel's cells do."""
+    """Divides a `%` column by 100, unless it already holds fractions, as Excel's cells do."""
     bare = ~np.asarray(pc.match_substring(as_text(cells), "%").fill_null(False))
     is_percent = np.count_nonzero(values[bare] > 1) > np.count_nonzero(values[bare] > 0) / 2
     return np.where(bare & is_percent, values / 100, values)
 
 
-def _of_agent(rows: Sheet, agent: str) -> Sheet:
-    name = pa.scalar(storable(agent), pa.dictionary(pa.int8(), pa.string()))
-    return replace(rows, cells=rows.cells.append_column("agent", pa.repeat(name, len(rows))))
-
-
 def _with_unused(rows: Sheet, sheet: Sheet, roles: Roles) -> Sheet:
-    used = {name for columns in roles.values() for name in columns}
-    used |= {name.removeprefix(f"{sheet.root}.").partition(".")[0] for name in used}
-    unused = [
-        name for name in sheet.cells.column_names if name not in used and not _is_unnamed(name)
-    ]
-    notes = [f"Columns that were not used: {listed(unused)}."] if unused else []
-    return replace(rows, notes=(*rows.notes, *notes))
-
-
-def _is_unnamed(name: str) -> bool:
-    return not name or name.startswith("Unnamed: ")
+    """Adds a note on the sheet's columns that have no role, and that no dotted path starts at."""
+    paths = (name for columns in roles.values() for name in columns)
+    roots = {path.removeprefix(f"{sheet.root}.").partition(".")[0] for path in paths}
+    unused = [name for name in unused_columns(sheet.names, roles) if name not in roots]
+    return rows.with_notes(f"Columns that were not used: {listed(unused)}.") if unused else rows

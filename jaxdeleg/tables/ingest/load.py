@@ -1,25 +1,19 @@
 """`load`: from files, folders and data frames to an `AnswerTable`."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed
-from jaxdeleg.tables.features import GROUP, TEXT, feature_names
+from jaxdeleg.tables.features import feature_names
 from jaxdeleg.tables.ingest.build import build, build_votes
 from jaxdeleg.tables.ingest.options import Options
-from jaxdeleg.tables.ingest.prices import Prices
-from jaxdeleg.tables.ingest.sheet import Sheet, stack
-from jaxdeleg.tables.ingest.sources import Found, Source, read_agents
+from jaxdeleg.tables.ingest.sources import Source, read_sources
 from jaxdeleg.tables.table import AnswerTable
 from jaxdeleg.tables.votes import Votes
-
-_BUILT_IN = Path(__file__).parents[1] / "builtin"
 
 
 def load(
@@ -65,10 +59,23 @@ def load(
         encoder: A sentence encoder for the text, in place of hashed words: a model of the Hugging
             Face Hub or a folder, with `tokenizer.json` and `onnx/model.onnx`.
 
+    Returns:
+        The table. Its `notes` say what was skipped or assumed.
+
     Raises:
         InputError: With one line that names the file, the place and the cause.
+
+    Example:
+        >>> import pandas as pd
+        >>> import jaxdeleg as jd
+        >>> rows = {"item": [1, 2], "label": ["A", "B"], "small": ["A", "A"], "large": ["A", "B"]}
+        >>> table = jd.load(pd.DataFrame(rows), agents={"small": 0.1, "large": 2.0})
+        >>> table.agents
+        ('small', 'large')
+        >>> table.score[:, :, 0].tolist()
+        [[1.0, 1.0], [0.0, 1.0]]
     """
-    wanted = feature_names(features)
+
     options = Options(
         columns={} if columns is None else columns,
         cells=cells,
@@ -77,24 +84,13 @@ def load(
         metric=metric,
         extract=extract,
         score_range=score_range,
-        features=tuple(each for each in wanted if each not in (GROUP, TEXT)),
-    )
-    given_prices = None if agents is None else read_agents(agents, options)
-    rows, item_tables, own_prices = _read(source, options)
-    table = build(
-        rows,
-        item_tables=item_tables,
-        own_prices=own_prices,
-        given_prices=given_prices,
-        extract=extract,
         verbatim=verbatim,
-        score_range=options.score_range,
         ignore_costs=ignore_costs,
-        features=wanted,
+        features=tuple(feature_names(features)),
         encoder=encoder,
     )
-    del rows
-    pa.default_memory_pool().release_unused()  # Arrow would keep what a sweep needs next.
+    table = build(read_sources(source, agents, options), options)
+    pa.default_memory_pool().release_unused()  # Frees Arrow's memory for the sweep.
     return table
 
 
@@ -102,34 +98,12 @@ def load_votes(
     source: Source | Sequence[Source] | None = None,
     *,
     agents: Source | Sequence[str] | dict[str, float] | None = None,
-    verbatim: bool = False,
     use_labels: bool = False,
     **reading: Any,
 ) -> Votes:
-    """Reads what `load` does, with its options, but into rows instead of arrays of all cells."""
-    if unknown := reading.keys() - {each.name for each in fields(Options)}:
+    """Like `load`, but returns a list of votes, which suits sparse tables. Costs are not read."""
+    known = {field.name for field in fields(Options)} - {"ignore_costs", "encoder"}
+    if unknown := reading.keys() - known:
         raise InputError(f"there is no option {listed(sorted(unknown))} for reading votes")
     options = Options(**{name: value for name, value in reading.items() if value is not None})
-    chosen = None if agents is None else read_agents(agents, options)
-    rows, item_tables, _ = _read(source, options)
-    return build_votes(rows, item_tables, chosen, options.extract, verbatim, use_labels)
-
-
-def _read(
-    source: Source | Sequence[Source] | None, options: Options
-) -> tuple[Sheet, list[Sheet], list[Prices]]:
-    """Returns all rows of answers, the tables of items, and the tables of agents."""
-    given = _BUILT_IN if source is None else source
-    is_one = isinstance(given, str | bytes | pd.DataFrame | Mapping)
-    sources: list[Any] = list(given) if isinstance(given, Iterable) and not is_one else [given]
-    if not sources:
-        raise InputError("no table was given: the list of sources is empty")
-    names = ["DataFrame" if isinstance(each, pd.DataFrame) else str(each) for each in sources]
-    name = names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
-
-    found = Found(options)
-    for each in sources:
-        found.add(each)
-    answers, item_tables, own_prices = found.parts()
-    rows = stack(answers, "built-in" if source is None else name)
-    return replace(rows, notes=(*found.notes, *rows.notes)), item_tables, own_prices
+    return build_votes(read_sources(source, agents, options), options, use_labels)

@@ -43,8 +43,8 @@ def with_paths(sheet: Sheet, chosen: Mapping[str, str], others: Iterable[str] = 
     source = np.arange(len(sheet))
     with reading(sheet.name, "nested records"):
         for name in (name for role in _ROW_ROLES for name in parts.get(role, ()) if name in found):
-            while spread := _spread(found, name, sheet.name):
-                rows, found = spread
+            while exploded := _explode(found, name, sheet.name):
+                rows, found = exploded
                 source = source[rows]
         columns = {
             name: column_of(_follow(cell, steps) for cell in cells)
@@ -60,16 +60,15 @@ def with_paths(sheet: Sheet, chosen: Mapping[str, str], others: Iterable[str] = 
 def _with_file_names(sheet: Sheet, wanted: Sequence[str]) -> Sheet:
     if sheet.path is None:
         return sheet
-    cells = sheet.cells
     names = {FILE_NAME: stem_of(sheet.path), FOLDER_NAME: sheet.path.absolute().parent.name}
     for name in (name for name in names if name in wanted):
-        cells = cells.append_column(name, pa.repeat(column_of([names[name]])[0], len(sheet)))
-    return replace(sheet, cells=cells)
+        sheet = sheet.with_column(name, pa.repeat(column_of([names[name]])[0], len(sheet)))
+    return sheet
 
 
 def _steps(path: str, sheet: Sheet) -> Steps:
     """Returns the column at which a path starts and the steps from there, if it is a path."""
-    if "." not in path or key(path) in map(key, sheet.cells.column_names):
+    if "." not in path or key(path) in map(key, sheet.names):
         return ()
     steps = [step for step in path.replace("[", ".").replace("]", "").split(".") if step not in "*"]
     root = sheet.root.split(".")
@@ -91,10 +90,10 @@ def _parsed(sheet: Sheet, column: str) -> list[Any]:
 
 
 Cursors = dict[str, tuple[list[Any], Steps]]
-"""For each path, the value that it has reached in each row, and the steps that are left."""
+"""For each path: its current value in each row, and its remaining steps."""
 
 
-def _spread(cursors: Cursors, name: str, source: str) -> tuple[np.ndarray, Cursors] | None:
+def _explode(cursors: Cursors, name: str, source: str) -> tuple[np.ndarray, Cursors] | None:
     """Makes a row of each member of the first list that a path passes through, if there is one.
 
     Returns:
@@ -104,7 +103,9 @@ def _spread(cursors: Cursors, name: str, source: str) -> tuple[np.ndarray, Curso
     start, steps = cursors[name]
     reached = start
     for depth in range(len(steps)):
-        if not _picks(steps[depth:]) and any(isinstance(value, list) for value in reached):
+        if not _starts_with_index(steps[depth:]) and any(
+            isinstance(value, list) for value in reached
+        ):
             break
         reached = [_step(value, steps[depth]) for value in reached]
     else:
@@ -116,7 +117,7 @@ def _spread(cursors: Cursors, name: str, source: str) -> tuple[np.ndarray, Curso
     repeated = {id(cells): [cells[row] for row in rows] for cells, _ in cursors.values()}
     return rows, {
         path: (members, rest[depth:])
-        if cells is start and rest[:depth] == steps[:depth] and not _picks(rest[depth:])
+        if cells is start and rest[:depth] == steps[:depth] and not _starts_with_index(rest[depth:])
         else (repeated[id(cells)], rest)
         for path, (cells, rest) in cursors.items()
     }
@@ -141,7 +142,7 @@ def _step(value: Any, step: str) -> Any:
     return value.get(step) if isinstance(value, dict) else None
 
 
-def _picks(steps: Steps) -> bool:
+def _starts_with_index(steps: Steps) -> bool:
     return bool(steps) and _is_index(steps[0])
 
 

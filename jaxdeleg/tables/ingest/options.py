@@ -1,4 +1,4 @@
-"""The choices that a user can make about reading."""
+"""The user's options for reading a table, validated."""
 
 import math
 import re
@@ -9,21 +9,30 @@ from typing import Any
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.tables.answers.forms import check_extract
+from jaxdeleg.tables.features import GROUP, TEXT
 from jaxdeleg.tables.ingest.columns import SYNONYMS
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The arguments of `load` that readers need; see there."""
+    """The keyword arguments of `load`, which documents them."""
 
     columns: Mapping[str, str] = field(default_factory=dict)
     cells: str = "answers"
     blank: str = "empty"
     filter: str | None = None
     metric: str | None = None
-    features: tuple[str, ...] = ()
-    extract: str = "auto"
     score_range: tuple[float, float] | None = None
+    extract: str = "auto"
+    verbatim: bool = False
+    ignore_costs: bool = False
+    features: tuple[str, ...] = ()
+    encoder: str | None = None
+
+    @property
+    def feature_columns(self) -> list[str]:
+        """The features that are the user's own columns."""
+        return [name for name in self.features if name not in (GROUP, TEXT)]
 
     def __post_init__(self) -> None:
         texts = self.columns.values() if isinstance(self.columns, Mapping) else [None]

@@ -1,4 +1,4 @@
-"""What each column of a price list is the price of, found from its name."""
+"""Recognises the price columns of a price list, and their units, from their names."""
 
 import re
 from collections.abc import Sequence

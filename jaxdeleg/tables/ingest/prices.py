@@ -10,6 +10,7 @@ import numpy as np
 from jaxdeleg.errors import InputError
 from jaxdeleg.limits import MAX_AMOUNT
 from jaxdeleg.messages import counted, listed, quoted
+from jaxdeleg.tables.answers.spelling import folded
 from jaxdeleg.tables.codes import BLANK
 from jaxdeleg.tables.ingest.columns import RECORD_KEY, find_roles, key
 from jaxdeleg.tables.ingest.price_columns import (
@@ -21,13 +22,12 @@ from jaxdeleg.tables.ingest.price_columns import (
     price_columns,
 )
 from jaxdeleg.tables.ingest.sheet import NO_AMOUNT, Sheet
-from jaxdeleg.tables.matching import folded
 
 _LEAST_PER_MILLION = 1e-3  # No host charges less for a million tokens.
 
 
 class Prices(NamedTuple):
-    """A table of agents. Only the rows of agents that have answers are ever read as prices.
+    """A table of agents and their prices. Rows of agents that have no answers are never parsed.
 
     Attributes:
         agents: The agents that it lists, in its order.
@@ -44,15 +44,14 @@ class Prices(NamedTuple):
 
 def read_prices(sheet: Sheet, agent_column: str | None = None) -> Prices:
     """Reads a table of agents, with or without prices."""
-    names = sheet.cells.column_names
+    names = sheet.names
     found = find_roles(names, {}, sheet.name, ["agent"]).get("agent", ())
     for other in (RECORD_KEY, agent_column or "name", "name"):
         found += tuple(name for name in names if key(name) == key(other))
     if not found:
         raise InputError(f"{sheet.name}: no agent column among {listed(names)}")
     coded = sheet.coded(found[0])
-    if (coded.codes == BLANK).any():
-        sheet.refuse(coded.codes == BLANK, "the agent is blank")
+    sheet.reject(coded.codes == BLANK, "the agent is blank")
     rates, unused = price_columns(names, sheet.name)
     return Prices(list(coded.strings()), rates, sheet, unused)
 
@@ -121,7 +120,7 @@ def row_costs(
     a row's own cost holds, and then the prices that came with the table.
     """
     if given and given.rates:
-        cost, source = _apply(given, rows, agent, agents), given.sheet.name
+        cost, source = _priced_rows(given, rows, agent, agents), given.sheet.name
     else:
         lists = [prices for prices in own if prices.rates]
         if "cost" not in rows and not lists:
@@ -129,7 +128,7 @@ def row_costs(
         cost, source = rows.amounts("cost"), lists[0].sheet.name if lists else rows.name
         for prices in lists:
             if np.isnan(cost).any():
-                cost = np.where(np.isnan(cost), _apply(prices, rows, agent, agents), cost)
+                cost = np.where(np.isnan(cost), _priced_rows(prices, rows, agent, agents), cost)
         if np.isnan(cost).all():
             return None
     missing = np.isnan(cost)
@@ -137,14 +136,16 @@ def row_costs(
         return cost
     has_price = np.bincount(agent[~missing], minlength=len(agents)) > 0
     if has_price.all():
-        rows.refuse(missing, "the cost is missing, though the agent's other answers have one")
+        rows.reject(missing, "the cost is missing, though the agent's other answers have one")
     raise InputError(
         f"{source}: no price for {listed(np.array(agents, object)[~has_price])}; "
         "price them or leave them out with --agents FILE, or pass --ignore-costs"
     )
 
 
-def _apply(prices: Prices, rows: Sheet, agent: np.ndarray, agents: Sequence[str]) -> np.ndarray:
+def _priced_rows(
+    prices: Prices, rows: Sheet, agent: np.ndarray, agents: Sequence[str]
+) -> np.ndarray:
     """Returns what each row costs at the given prices; NaN for an agent without them."""
     rates = _rates(prices, agents)
     per_call = rates.get(CALL, np.full(len(agents), np.nan))
@@ -159,16 +160,15 @@ def _apply(prices: Prices, rows: Sheet, agent: np.ndarray, agents: Sequence[str]
         if (wrong := charged & ~((tokens >= 0) & (tokens <= MAX_AMOUNT))).any():
             name = quoted(agents[agent[wrong.argmax()]])
             what = unit.replace("_", " ")
-            rows.refuse(wrong, f"no count of {what}, by which {prices.sheet.name} prices {name}")
+            rows.reject(wrong, f"no count of {what}, by which {prices.sheet.name} prices {name}")
         cost += np.multiply(rate[agent], tokens, out=np.zeros(len(cost)), where=charged)
     if CACHED in rates and CACHED in rows:
         cached = np.nan_to_num(rows.amounts(CACHED))
-        if (wrong := cached > rows.numbers(INPUT)).any():
-            rows.refuse(wrong, "is more than the input tokens, which must include them", CACHED)
+        cause = "is more than the input tokens, which must include them"
+        rows.reject(cached > rows.numbers(INPUT), cause, CACHED)
         cost -= np.nan_to_num(rates[INPUT] - rates[CACHED])[agent] * cached
         np.maximum(cost, 0, out=cost)  # Rounding can leave a free answer just below 0.
-    if (wrong := cost > MAX_AMOUNT).any():
-        rows.refuse(wrong, f"at the prices of {prices.sheet.name}, the cost {NO_AMOUNT}")
+    rows.reject(cost > MAX_AMOUNT, f"at the prices of {prices.sheet.name}, the cost {NO_AMOUNT}")
     return cost
 
 
@@ -183,11 +183,11 @@ def _rates(prices: Prices, agents: Sequence[str]) -> dict[str, np.ndarray]:
         values = numbers[name]
         if (wrong := (values < 0) | (values > MAX_AMOUNT)).any():
             agent = quoted(prices.agents[rows[wrong.argmax()]])
-            used.refuse(wrong, f"of {agent} {NO_AMOUNT}", name)
+            used.reject(wrong, f"of {agent} {NO_AMOUNT}", name)
         tiny = (values > 0) & (values < _LEAST_PER_MILLION)
-        if quantity is None and tiny.any() and not (values >= _LEAST_PER_MILLION).any():
+        if quantity is None and not (values >= _LEAST_PER_MILLION).any():
             advice = "end the column's name in _per_token, _per_1k or _per_million"
-            used.refuse(tiny, f"is very little for a million tokens; {advice}", name)
+            used.reject(tiny, f"is very little for a million tokens; {advice}", name)
         rates[unit] = np.append(values / (quantity or 1e6), np.nan)[position]
     return rates
 
@@ -197,10 +197,10 @@ def _rows_of(prices: Prices, listing: np.ndarray) -> Sheet:
 
 
 def _listing(prices: Prices, agents: Sequence[str]) -> np.ndarray:
-    """Returns the row that lists each agent, or `BLANK`.
+    """Returns the row of the price table for each agent, or `BLANK`.
 
-    Letter case is ignored where that leaves no doubt. So is a provider's prefix, if the table has
-    prices and names that no agent bears: a table that names agents exactly selects just those.
+    Letter case is ignored unless that is ambiguous. A provider's prefix is ignored too, but only in
+    a price list with unmatched names: a table whose names all match selects just those agents.
     """
     spellings = {name: position for position, name in enumerate(agents)}
     by_fold: dict[str, int] = {}
@@ -215,28 +215,29 @@ def _listing(prices: Prices, agents: Sequence[str]) -> np.ndarray:
         listing[position] = row
     unlisted = np.flatnonzero(listing == BLANK)
     if prices.rates and len(unlisted) and len(agents) - len(unlisted) < len(prices.agents):
-        listing[unlisted] = _without_providers(
-            prices, [agents[place] for place in unlisted.tolist()]
-        )
+        listing[unlisted] = _without_providers(prices, [agents[index] for index in unlisted])
     return listing
 
 
 def _without_providers(prices: Prices, agents: Sequence[str]) -> list[int]:
-    """Finds `openai:gpt-4o` as `gpt-4o`, and `gemini-pro` as `gemini/gemini-pro`.
+    """Matches names with or without a provider: `openai:gpt-4o` finds the row of `gpt-4o`.
 
-    Of several providers, the one whose name starts the model's is taken for its maker.
+    Likewise `gemini-pro` finds `gemini/gemini-pro`. If several providers list a model, the one
+    whose name begins the model's name is taken.
     """
     whole, shortened = defaultdict(list), defaultdict(list)
     for row, name in enumerate(prices.agents):
-        full, *tails = _tails(name)
+        full, *suffixes = _name_suffixes(name)
         whole[full].append(row)
-        for tail in tails:
-            shortened[tail].append(row)
+        for suffix in suffixes:
+            shortened[suffix].append(row)
     listing = []
     for agent in agents:
-        tails = _tails(agent)
-        rows = next((whole[tail] for tail in tails if tail in whole), shortened[tails[0]])
-        makers = [row for row in rows if tails[0].startswith(prices.agents[row].split("/")[0])]
+        suffixes = _name_suffixes(agent)
+        rows = next(
+            (whole[suffix] for suffix in suffixes if suffix in whole), shortened[suffixes[0]]
+        )
+        makers = [row for row in rows if suffixes[0].startswith(prices.agents[row].split("/")[0])]
         rows = makers or rows
         if len(rows) > 1:
             raise InputError(
@@ -247,8 +248,8 @@ def _without_providers(prices: Prices, agents: Sequence[str]) -> list[int]:
     return listing
 
 
-def _tails(name: str) -> list[str]:
-    """Returns a name whole, and then without each further prefix. In `qwen:7b`, `7b` is a tag."""
+def _name_suffixes(name: str) -> list[str]:
+    """Returns a name with 0, 1, 2... provider prefixes removed. `qwen:7b` has no prefix."""
     parts = re.split(
         r"/|:(?=[a-z])(?!latest$|free$)", re.sub(r"#\d+$", "", folded(name)), maxsplit=5
     )

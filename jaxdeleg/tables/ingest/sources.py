@@ -1,10 +1,10 @@
 """Finds what is in the files, folders and frames that a user names, and reads it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -13,24 +13,47 @@ from jaxdeleg.messages import listed, quoted
 from jaxdeleg.storage.paths import accessing, as_path
 from jaxdeleg.storage.streams import format_of, stem_of
 from jaxdeleg.tables.ingest.columns import find_roles, key, known_names
-from jaxdeleg.tables.ingest.evidence import checked
+from jaxdeleg.tables.ingest.evidence import check_ids_and_scores
 from jaxdeleg.tables.ingest.layouts import answer_rows, item_rows
 from jaxdeleg.tables.ingest.options import Options
 from jaxdeleg.tables.ingest.prices import Prices, read_prices
 from jaxdeleg.tables.ingest.readers import frame
-from jaxdeleg.tables.ingest.readers.registry import TABLE_READERS, logs_meant, read_log, read_tables
+from jaxdeleg.tables.ingest.readers.registry import (
+    TABLE_READERS,
+    logs_referred_to,
+    read_log,
+    read_tables,
+)
 from jaxdeleg.tables.ingest.readers.runs import Run, join
-from jaxdeleg.tables.ingest.sheet import Sheet
+from jaxdeleg.tables.ingest.sheet import Sheet, stack
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
 _PRICE_LIST_NAMES = {*map(key, ("name", "input_cost_per_token", "output_cost_per_token"))}
 _ANSWERS, _ITEMS, _AGENTS = "answers", "items", "agents"
+_BUILT_IN = Path(__file__).parents[1] / "builtin"
+
+
+class Contents(NamedTuple):
+    """All that was read for one table.
+
+    Attributes:
+        rows: A row for each answer, with columns named by role. A `content` column, if any,
+            holds a hash of the question.
+        item_tables: Further labels, groups and texts.
+        own_prices: The tables of agents that came with the answers.
+        given_prices: The user's table of agents, which selects them and may price them.
+    """
+
+    rows: Sheet
+    item_tables: list[Sheet]
+    own_prices: list[Prices]
+    given_prices: Prices | None
 
 
 @dataclass
-class Found:
-    """Everything read so far. A table's title is the name of its file or of its sheet."""
+class _Collector:
+    """Gathers tables and logs from sources. A table's title is its file's or sheet's name."""
 
     options: Options
     tables: list[tuple[str, Sheet]] = field(default_factory=list)
@@ -54,28 +77,26 @@ class Found:
         """Returns the rows of answers, the tables of items, and the tables of agents."""
         side = (_ITEMS, _AGENTS)
         answers = [(title, sheet) for title, sheet in self.tables if title.casefold() not in side]
-        if not answers and not self.runs:
-            rows = [answer_rows(sheet, self.options) for _, sheet in self.tables]
-            return checked(rows, [], self.options), [], []
-        items = [item_rows(sheet, self.options) for sheet in self._titled(_ITEMS)]
-        one_each = len(answers) + len(self.runs) > 1
+        item_sheets, agent_sheets = self._titled(_ITEMS), self._titled(_AGENTS)
+        if not answers and not self.runs:  # A lone `items.csv` holds the answers.
+            answers, item_sheets, agent_sheets = [("", sheet) for _, sheet in self.tables], [], []
+        items = [item_rows(sheet, self.options) for sheet in item_sheets]
+        several = len(answers) + len(self.runs) > 1
         rows = [
-            answer_rows(
-                sheet, self.options, agent=title if one_each else None, has_items=bool(items)
-            )
+            answer_rows(sheet, self.options, agent=title if several else "", has_items=bool(items))
             for title, sheet in answers
         ]
-        rows = checked(rows, items, self.options)
+        check_ids_and_scores(rows, items, self.options)
         rows += [join(self.runs, self.options.metric)] if self.runs else []
-        return rows, items, [read_prices(sheet) for sheet in self._titled(_AGENTS)]
+        return rows, items, [read_prices(sheet) for sheet in agent_sheets]
 
     def _titled(self, title: str) -> list[Sheet]:
-        return [sheet for each, sheet in self.tables if each.casefold() == title]
+        return [sheet for name, sheet in self.tables if name.casefold() == title]
 
     def _add_path(self, path: Path) -> None:
         if self._add_log(path):
             return
-        if logs := logs_meant(path):
+        if logs := logs_referred_to(path):
             for log in logs:
                 self._add_path(log)
         elif path.is_dir():
@@ -136,20 +157,43 @@ class Found:
     def _wanted_sheets(self, sheets: dict[str, Sheet], path: Path) -> list[tuple[str, Sheet]]:
         """Treats a workbook like a folder, leaving out the sheets that hold no answers."""
         wanted = [title for title in sheets if title.casefold() == _ANSWERS]
-        wanted = (
-            wanted or [title for title in sheets if self._has_items(sheets[title])] or [*sheets]
-        )
+        if not wanted:
+            wanted = [title for title in sheets if self._has_items(sheets[title])] or [*sheets]
         wanted += [title for title in sheets if title.casefold() in (_ITEMS, _AGENTS)]
         if others := [title for title in sheets if title not in wanted]:
             self.notes.append(f"Sheets of {path} that were not used: {listed(others)}.")
         return [(title, sheet) for title, sheet in sheets.items() if title in wanted]
 
     def _has_items(self, sheet: Sheet) -> bool:
-        names = sheet.cells.column_names
+        names = sheet.names
         try:
             return len(names) > 1 and bool(find_roles(names, self.options.columns, "", ["item"]))
         except InputError:
             return "item" not in self.options.columns
+
+
+def read_sources(
+    source: Source | Sequence[Source] | None,
+    agents: Source | Sequence[str] | dict[str, float] | None,
+    options: Options,
+) -> Contents:
+    """Reads the `source` and `agents` arguments of `load`."""
+    given_prices = None if agents is None else read_agents(agents, options)
+    given = _BUILT_IN if source is None else source
+    is_one = isinstance(given, str | bytes | pd.DataFrame | Mapping)
+    sources: list[Any] = list(given) if isinstance(given, Iterable) and not is_one else [given]
+    if not sources:
+        raise InputError("no table was given: the list of sources is empty")
+    collector = _Collector(options)
+    for entry in sources:
+        collector.add(entry)
+    answers, item_tables, own_prices = collector.parts()
+
+    name = "DataFrame" if isinstance(sources[0], pd.DataFrame) else str(sources[0])
+    name += f" and {len(sources) - 1} more" if len(sources) > 1 else ""
+    rows = stack(answers, "built-in" if source is None else name)
+    rows = replace(rows, notes=(*collector.notes, *rows.notes))
+    return Contents(rows, item_tables, own_prices, given_prices)
 
 
 def read_agents(source: Source | Sequence[str] | dict[str, float], options: Options) -> Prices:

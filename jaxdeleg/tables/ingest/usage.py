@@ -1,6 +1,4 @@
-"""Answers for which no usage was reported. They were paid for all the same."""
-
-from dataclasses import replace
+"""Imputes token counts for answers that report none, since those calls were not free."""
 
 import numpy as np
 import pyarrow as pa
@@ -35,8 +33,7 @@ def with_usual_usage(rows: Sheet, agent: np.ndarray) -> Sheet:
     lacking = ~reported & ~failed
     has_usage = (np.bincount(agent, reported) > 0)[agent]
 
-    cells = rows.cells
-    for column in filter(rows.__contains__, _AMOUNTS):
+    for column in [name for name in _AMOUNTS if name in rows]:
         values = rows.numbers(column)
         known = reported & (~np.isnan(values) | (column == "cached_tokens"))
         totals = np.bincount(agent, np.where(known, np.nan_to_num(values), 0))
@@ -45,9 +42,9 @@ def with_usual_usage(rows: Sheet, agent: np.ndarray) -> Sheet:
         # A cost that was given holds, and so does a cost of 0 for an agent without any counts.
         kept = (np.nan_to_num(values) != 0) | ~has_usage if column == "cost" else False
         values = np.where(lacking & ~np.asarray(kept), means[agent], values)
-        position = cells.column_names.index(column)
-        cells = cells.set_column(position, column, pa.array(values, from_pandas=True))
-    notes = rows.notes
+        rows = rows.with_column(column, pa.array(values, from_pandas=True))
+
     if count := np.count_nonzero(lacking & has_usage):
-        notes += (f"Given their agent's mean usage: {counted(count, 'answer')} without tokens.",)
-    return replace(rows, cells=cells, notes=notes)
+        note = f"Given their agent's mean usage: {counted(count, 'answer')} without tokens."
+        return rows.with_notes(note)
+    return rows

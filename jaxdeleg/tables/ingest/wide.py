@@ -40,7 +40,7 @@ _STANDARD = known_names({})
 _NUMBER = r"^[^\pL]*\d[^\pL]*(e[+-]?\d+)?$|" + VERDICT
 _SHARE = r"^\s*(0([.,]\d+)?|1([.,]0+)?)\s*$|" + VERDICT
 _NO_ANSWER = r"^(\d{4}-\d\d-\d\d|https?://|\[?\{)"  # A date, an address or a nested record.
-_LEAST_ITEMS = 10  # So many items show that a column never names a class.
+_LEAST_ITEMS = 10  # With fewer items, a real agent might never name a class by chance.
 
 
 def agent_columns(sheet: Sheet, names: Sequence[str], roles: Roles, cells: str) -> dict[str, Roles]:
@@ -58,7 +58,7 @@ def agent_columns(sheet: Sheet, names: Sequence[str], roles: Roles, cells: str) 
     plain = [name for name, ending in endings.items() if not ending]
     spellings = {key(name): name for name in plain}  # `GPT 4 Cost` belongs to `gpt-4`.
     for name, ending in endings.items():
-        if ending and not _only_describes(name):
+        if ending and not _is_generic_name(name):
             role = _REPLY if ending["reply"] else _role(name[ending.end(1) :])
             agent = ending[1] if ending[1] in endings else spellings.get(key(ending[1]), ending[1])
             _assign(agents, agent, role, name, sheet)
@@ -91,7 +91,7 @@ def _texts(cells: pa.ChunkedArray) -> pa.Array:
     return encode(cells, trim=True).texts
 
 
-def _only_describes(name: str) -> bool:
+def _is_generic_name(name: str) -> bool:
     """Returns whether a name, such as `label_text`, has no word that could name an agent."""
     parts = words(name)
     if len(parts) == 1:
@@ -100,8 +100,8 @@ def _only_describes(name: str) -> bool:
 
 
 def _is_remark(name: str, sheet: Sheet, labels: pa.Array | None, cells: str) -> bool:
-    """Goes by the name, though a column of labels or scores is an agent however its name ends."""
-    if _only_describes(name) or _OPTION.fullmatch(name):
+    """Returns whether a column is metadata: by its name, unless it holds labels or scores."""
+    if _is_generic_name(name) or _OPTION.fullmatch(name):
         return True
     *start, last = re.split(r"[\s_.|]", name.casefold())
     is_option = labels is not None and len(name) == 1 and pc.index(labels, name).as_py() >= 0
@@ -114,10 +114,10 @@ def _is_remark(name: str, sheet: Sheet, labels: pa.Array | None, cells: str) -> 
 
 
 def _answering(sheet: Sheet, names: list[str], labels: pa.Array | None) -> list[str]:
-    """Leaves out columns that never name a label, if their cells cannot be answers."""
+    """Returns the columns that may hold answers, judging by the labels and their cells."""
     is_closed = labels is not None and 2 <= len(labels) <= min(MAX_CLASSES, len(sheet) / 3)
     naming = {
-        name for name in names if labels is not None and _names_one(sheet.cells[name], labels)
+        name for name in names if labels is not None and _contains_label(sheet.cells[name], labels)
     }
     if naming and is_closed and len(sheet) >= _LEAST_ITEMS:
         return [name for name in names if name in naming or not len(_texts(sheet.cells[name]))]
@@ -130,7 +130,7 @@ def _answering(sheet: Sheet, names: list[str], labels: pa.Array | None) -> list[
     ] or (names if labels is not None else [])
 
 
-def _names_one(cells: pa.ChunkedArray, labels: pa.Array) -> bool:
+def _contains_label(cells: pa.ChunkedArray, labels: pa.Array) -> bool:
     """Returns whether any cell is a label, or has one in it as a word."""
     texts = as_text(probe(cells))
     if pc.any(pc.is_in(texts, labels)).as_py():

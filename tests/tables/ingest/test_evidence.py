@@ -171,3 +171,20 @@ def test_an_agents_figures_may_spell_its_name_another_way(write, header):
 def test_a_row_of_totals_is_no_item(write):
     assert list(load(write("id,a\n1,1\n2,0\nAverage,0.5"), cells="scores").items) == ["1", "2"]
     assert len(load(write("id,label,a\nkind,adj,adj\nmean,adj,verb")).items) == 2
+
+
+@pytest.mark.parametrize(("yes", "no"), [("yes", "no"), ("True", "False"), ("1", "0")])
+def test_one_agents_correct_column_that_is_spelled_like_its_answers_is_ambiguous(
+    write, refusal, accuracies, yes, no
+):
+    path = write(f"item,agent,answer,correct\n1,a,{yes},{yes}\n2,a,{no},{no}\n3,a,{no},{no}\n")
+    assert "--columns label=NAME" in refusal(path)
+    assert accuracies(load(path, columns={"label": "correct"})) == {"a": 1}
+    assert accuracies(load(path, columns={"score": "correct"})) == {"a": pytest.approx(1 / 3)}
+
+
+def test_a_correct_column_is_the_score_if_its_spelling_or_another_agent_shows_it(write, accuracies):
+    header = "item,agent,answer,correct\n"
+    assert accuracies(load(write(header + "1,a,yes,1\n2,a,no,0\n"))) == {"a": 0.5}
+    files = [write(header + "1,a,yes,yes\n", "a.csv"), write(header + "1,b,no,no\n", "b.csv")]
+    assert accuracies(load(files)) == {"a": 1, "b": 0}

@@ -25,11 +25,11 @@ from jaxdeleg.tables.ingest.sheet import Sheet
 
 _SEPARATORS = ",\t;|"
 _HEAD_BYTES = 2**17
-_BLOCK_BYTES = 2**20  # Arrow is fastest on blocks that fit a cache,
-_ROW_BYTES = 2**24  # but needs each row to fit a block.
+_BLOCK_BYTES = 2**20  # Arrow is fastest on blocks that fit the CPU's cache.
+_ROW_BYTES = 2**24  # The block size for a second try, as each row must fit in one block.
 _UNCLOSED = "a quotation mark is never closed"
-_MOST_REPEATS = 20  # How many cells of a line show that it is a row.
-_SUSPECTS = 1000  # How many cells of a column are searched for rows.
+_MOST_REPEATS = 20  # A line with this many separators counts as a row, however wide the table.
+_SUSPECTS = 1000  # The most cells of a column that are checked for swallowed rows.
 
 
 def read(path: Path, known: Collection[str]) -> Sheet:
@@ -47,7 +47,7 @@ def read(path: Path, known: Collection[str]) -> Sheet:
         def place(row: int) -> str:
             return f"{path}, row {header + 2 + row}"
 
-        data = _quotes_first(data, start, separator)
+        data = _strip_around_quotes(data, start, separator)
         cells, short = _parse(data, start, separator, len(names), path, place)
         _check_short_rows(cells, short, names, known, place)
         if cells.num_rows < lines:
@@ -57,12 +57,12 @@ def read(path: Path, known: Collection[str]) -> Sheet:
 
 
 def _check_utf8(data: bytes) -> None:
-    """Lets Arrow check in place: as a Python text, the file could take four times its size."""
+    """Validates UTF-8 without decoding, which could take four times the file's size."""
     ends = pa.py_buffer(np.array([0, len(data)], np.int64))
     try:
         pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(data)).validate(full=True)
     except pa.ArrowInvalid:
-        data.decode()  # Its complaint has the place.
+        data.decode()  # Python's error says where the bad byte is.
 
 
 def _layout(
@@ -77,9 +77,9 @@ def _layout(
         with suppress(csv.Error):  # A cell too long for this module is no part of a header.
             for row in islice(reader, HEADER_ROWS):
                 rows.append((row, stream.tell()))
-        header, merit = find_header([row for row, _ in rows], known)
+        header, score = find_header([row for row, _ in rows], known)
         names, end = rows[header] if rows else ([], len(head))
-        layouts.append((merit, (separator, header, names, len(head[:end].encode()))))
+        layouts.append((score, (separator, header, names, len(head[:end].encode()))))
     layout = max(layouts, key=lambda layout: layout[0])[1]
     if len(data) <= size or layout[-1] < len(head.encode()):
         return layout
@@ -104,7 +104,7 @@ def _count_rows(data: bytes, rows_above: int, width: int, path: Path) -> int:
     return lines
 
 
-def _quotes_first(data: bytes, start: int, separator: str) -> bytes:
+def _strip_around_quotes(data: bytes, start: int, separator: str) -> bytes:
     """Removes the spaces around quoted cells, as in `a, "b"`, where Arrow would keep the quotes."""
     mark = re.escape(separator).encode()
     if not re.search(mark + rb' +"(?!")', data[start : start + _HEAD_BYTES]):
@@ -120,13 +120,13 @@ def _parse(
     names = [str(position) for position in range(width)]
     if start == len(data):
         return pa.table({name: pa.array([], pa.string()) for name in names}), {}
-    has_quotes, odd = data.find(b'"', start) >= 0, []
+    has_quotes, ragged = data.find(b'"', start) >= 0, []
 
     def is_empty(row: pyarrow.csv.InvalidRow) -> bool:
         return not row.text.replace(separator, "").strip(' \t"\x1a')
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        odd.append(row)
+        ragged.append(row)
         return "skip" if row.actual_columns < width or is_empty(row) else "error"
 
     def parse(rows: pa.Buffer, *, threads: bool) -> pa.Table:
@@ -156,16 +156,17 @@ def _parse(
         if "straddl" in str(error):
             cause = f"a row is over {_ROW_BYTES:,} bytes long, or a quotation mark is never closed"
             raise InputError(f"{path}: {cause}") from error
-        if not odd:
+        if not ragged:
             raise
-        stray = ", and one that starts with such a mark must end in one" * ("\n" in odd[-1].text)
+        last = ragged[-1]
+        stray = ", and one that starts with such a mark must end in one" * ("\n" in last.text)
         raise InputError(
-            f"{place(odd[-1].number - 1)}: {counted(odd[-1].actual_columns, 'cell')} where the "
+            f"{place(last.number - 1)}: {counted(last.actual_columns, 'cell')} where the "
             f"header has {width}; a cell that holds {separator!r} needs quotation marks{stray}"
         ) from error
-    if not odd:
+    if not ragged:
         return cells, {}
-    aside = odd.copy()
+    aside = ragged.copy()
     short = {row.number - 1: row.actual_columns for row in aside if not is_empty(row)}
     filled = "".join(
         (row.text + separator * (width - row.actual_columns) if row.number - 1 in short else "")
@@ -173,7 +174,7 @@ def _parse(
         for row in aside
     )
     cells = pa.concat_tables([cells, parse(pa.py_buffer(filled.encode()), threads=False)])
-    if len(odd) > len(aside):  # The separators that were added fell between quotation marks.
+    if len(ragged) > len(aside):  # The separators that were added fell between quotation marks.
         raise InputError(f"{place(aside[-1].number - 1)}: {_UNCLOSED}")
     was_aside = np.zeros(len(cells), bool)
     was_aside[[row.number - 1 for row in aside]] = True
@@ -225,8 +226,8 @@ def _check_quotes(
         suspects = np.flatnonzero(pc.match_substring_regex(column, rows))[:_SUSPECTS]
         if not len(suspects):
             continue
-        swallows = _hold_rows(cells, position, suspects, separator)
-        swallows |= _close_early(column.take(suspects).to_pylist(), data)
+        swallows = _contain_rows(cells, position, suspects, separator)
+        swallows |= _first_misquoted(column.take(suspects).to_pylist(), data)
         if swallows.any():
             raise InputError(
                 f"{place(suspects[swallows.argmax()])}: a quotation mark opens a cell that takes "
@@ -234,7 +235,7 @@ def _check_quotes(
             )
 
 
-def _close_early(texts: list[str], data: bytes) -> np.ndarray:
+def _first_misquoted(texts: list[str], data: bytes) -> np.ndarray:
     """Marks the first of some cells, in the file's order, that is not quoted from end to end."""
     marks, start = np.zeros(len(texts), bool), 0
     for position, text in enumerate(texts):
@@ -244,7 +245,7 @@ def _close_early(texts: list[str], data: bytes) -> np.ndarray:
     return marks
 
 
-def _hold_rows(cells: pa.Table, position: int, rows: np.ndarray, separator: str) -> np.ndarray:
+def _contain_rows(cells: pa.Table, position: int, rows: np.ndarray, separator: str) -> np.ndarray:
     """Returns whether some cells of a column, when split, hold values of the other columns."""
     pieces, following = [], cells.num_columns - position - 1
     for text in cells.column(position).take(rows).to_pylist():

@@ -10,8 +10,8 @@ from jaxdeleg.messages import listed
 from jaxdeleg.tables.ingest.columns import RECORD_KEY, find_roles, key, known_names
 
 _DEPTH = 3  # How many objects deep the records may be.
-_MANY = 20  # An object of more records is a table, whatever they hold in turn.
-_PROBES = 100  # How many records show which fields they have.
+_MANY = 20  # An object with more records is taken as the table, and not searched further.
+_PROBES = 100  # The number of records that are sampled to find the fields.
 _STANDARD = known_names({})
 
 Record = dict[str, Any]
@@ -40,12 +40,12 @@ def unwrap(document: Any, known: Collection[str], path: Path) -> tuple[list[Reco
     if not candidates:
         return [document], ""
     fields = [_known_fields(candidate, known) for candidate in candidates]
-    merits = [
+    ranks = [
         (len(names - _STANDARD), len(names), -len(candidate.steps))
         for names, candidate in zip(fields, candidates, strict=True)
     ]
-    top = max(merits)
-    tied = [position for position, merit in enumerate(merits) if merit == top]
+    top = max(ranks)
+    tied = [position for position, rank in enumerate(ranks) if rank == top]
     best = [candidates[position] for position in tied]
     if any(fields[position] != fields[tied[0]] for position in tied):
         raise InputError(
@@ -83,7 +83,7 @@ def _candidates(
 
 
 def _describes_all(name: str, value: Any, known: Collection[str]) -> bool:
-    """A model's name beside the records holds for each of them, but a total or an id does not."""
+    """Returns whether a field beside the records applies to each, as a model's name does."""
     if not isinstance(value, str) or key(name) not in known:
         return False
     return key(name) not in _STANDARD or bool(find_roles([name], {}, "", ["agent", "group"]))

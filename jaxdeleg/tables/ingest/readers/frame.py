@@ -17,7 +17,7 @@ def read(frame: pd.DataFrame, name: str) -> Sheet:
         if title not in names and (title or not pd.api.types.is_integer_dtype(index)):
             series.insert(0, index.get_level_values(level).to_series())
             names.insert(0, title or "")
-    columns = [_column(each) for each in series]
+    columns = [_column(column) for column in series]
     return sheet_of(names, columns, name, lambda row: f"{name}, index {index[row]}")
 
 

@@ -1,4 +1,4 @@
-"""What text files, workbooks and data frames share: a header, and rows that hold nothing."""
+"""Shared by the table readers: finding the header, converting cells and dropping blank rows."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from jaxdeleg.tables.ingest.columns import key
 from jaxdeleg.tables.ingest.sheet import Sheet
 
 HEADER_ROWS = 50
-"""How far down a header may be."""
+"""The header must be within this many first rows."""
 _FLOATS = (float, np.floating)
 
 
@@ -30,13 +30,13 @@ def find_header(rows: Sequence[Sequence[object]], known: Collection[str]) -> tup
     filled = [sum(bool(str(cell).strip()) for cell in row) for row in rows]
     names = [len({key(cell) for cell in {*row} if len(str(cell)) < 100} & {*known}) for row in rows]
     widest = max(filled, default=0)
-    merits = [
+    scores = [
         (min(count, 2), width if count == 1 else count and 2 * width > widest, width > 1, width > 0)
         for count, width in zip(names, filled, strict=True)
     ]
-    if not merits:
+    if not scores:
         return 0, ()
-    best = merits.index(max(merits))
+    best = scores.index(max(scores))
     return best, (names[best], filled[best])
 
 
@@ -79,35 +79,35 @@ def sheet_of(
     if not cells:
         raise InputError(f"{source}: the table is empty")
     sheet = Sheet(pa.table(cells), source, place)
-    idle = _idle_rows(sheet.cells)
-    if idle.all():
+    is_filler = _filler_rows(sheet.cells)
+    if is_filler.all():
         raise InputError(f"{source}: no rows below the header")
-    return sheet.where(~idle)
+    return sheet.where(~is_filler)
 
 
-def _idle_rows(cells: pa.Table) -> np.ndarray:
-    """Returns whether each cell of a row is blank or its column's name."""
-    idle = np.ones(len(cells), bool)
+def _filler_rows(cells: pa.Table) -> np.ndarray:
+    """Marks the rows that are blank or repeat the header."""
+    is_filler = np.ones(len(cells), bool)
     for name in cells.column_names:
         column = cells[name]
         if is_text(column.type):
-            nothing = for_each_text(partial(_says_nothing, name), column)
+            is_empty = for_each_text(partial(_is_blank_or_header, name), column)
         else:
-            nothing = np.asarray(pc.is_null(column, nan_is_null=True))
-        if not nothing.any():
-            return np.zeros(len(idle), bool)
-        idle[idle], cells = nothing, cells if nothing.all() else cells.filter(nothing)
-    return idle
+            is_empty = np.asarray(pc.is_null(column, nan_is_null=True))
+        if not is_empty.any():
+            return np.zeros(len(is_filler), bool)
+        is_filler[is_filler], cells = is_empty, cells if is_empty.all() else cells.filter(is_empty)
+    return is_filler
 
 
-def _says_nothing(name: str, column: Cells) -> np.ndarray:
+def _is_blank_or_header(name: str, column: Cells) -> np.ndarray:
     # White space and the empty text sort before "!", which is quicker to test for.
-    nothing = pc.or_(pc.less(column, "!"), pc.equal(column, name))
-    nothing = np.array(nothing.fill_null(True) if nothing.null_count else nothing)
-    if nothing.any():
-        texts = column.filter(nothing)
-        nothing[nothing] = is_blank(texts) | np.asarray(pc.equal(texts, name).fill_null(False))
-    return nothing
+    is_empty = pc.or_(pc.less(column, "!"), pc.equal(column, name))
+    is_empty = np.array(is_empty.fill_null(True) if is_empty.null_count else is_empty)
+    if is_empty.any():
+        texts = column.filter(is_empty)
+        is_empty[is_empty] = is_blank(texts) | np.asarray(pc.equal(texts, name).fill_null(False))
+    return is_empty
 
 
 def _is_plain(kind: pa.DataType) -> bool:

@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import counted, quoted
 from jaxdeleg.storage.formats import document
+from jaxdeleg.tables.ingest.options import Options
 from jaxdeleg.tables.ingest.readers.grid import text_of
 from jaxdeleg.tables.ingest.readers.helm_answers import final_number, first_matches, stated_letter
 from jaxdeleg.tables.ingest.readers.run_records import (
@@ -39,6 +41,13 @@ _SETTINGS = ("method", "model_deployment", "temperature", "max_train_instances")
 
 
 class _Prediction(NamedTuple):
+    """One reply, from either kind of file.
+
+    Attributes:
+        mapped: The wording of the option that HELM read in the reply, if any.
+        mapping: The wording of each option, by the key that a reply names it with.
+    """
+
     place: str
     instance: dict[str, Any]
     trial: int
@@ -53,32 +62,33 @@ def is_run(folder: Path) -> bool:
     return (folder / STATE).is_file() or (folder / DISPLAY).is_file()
 
 
-def read(folder: Path) -> Run:
-    """Reads a run's predictions, without those on perturbed questions."""
-    # The full state has no scores of its own, so without them the display files say more.
+def read_log(folder: Path, data: bytes, options: Options) -> Run | None:
+    """Reads a run's predictions, except those on perturbed questions. None for another path."""
+    if not is_run(folder):
+        return None
+    # The full state holds no scores, so without their file the display files are preferred.
     has_stats = (folder / "per_instance_stats.json").is_file()
-    path = folder / (DISPLAY if (folder / DISPLAY).is_file() and not has_stats else STATE)
-    path = path if path.is_file() else folder / DISPLAY
+    preferred = (STATE, DISPLAY) if has_stats else (DISPLAY, STATE)
+    path = next(folder / name for name in preferred if (folder / name).is_file())
     spec_path = folder / "run_spec.json"
     with expecting(path, _TOOL):
         content = document(path)
         spec = document(spec_path) if spec_path.is_file() else {}
-        adapter = spec.get("adapter_spec") or (
-            content["adapter_spec"] if path.name == STATE else {}
-        )
-        entries = content["request_states"] if path.name == STATE else content
+        is_state = path.name == STATE
+        adapter = spec.get("adapter_spec") or (content["adapter_spec"] if is_state else {})
+        entries = content["request_states"] if is_state else content
         plain = [
             (f"{path}, record {number}", entry)
             for number, entry in enumerate(entries, 1)
             if not entry.get("instance", entry).get("perturbation")
         ]
-        reader = _from_state if path.name == STATE else _from_display
+        reader = _from_state if is_state else _from_display
         predictions = list(reader(plain, folder))
         agent, task = str(adapter.get("model") or folder.resolve().name), _task(spec)
         settings = {name: adapter.get(name) for name in _SETTINGS}
+        run = Run(name=str(folder), agent=agent, task=task, settings=settings)
         if settings["method"] == "language_modeling":
-            why = "has no score for each answer, only perplexities"
-            return Run(name=str(folder), agent=agent, task=task, records=[], why_empty=why)
+            return replace(run, why_empty="has no score for each answer, only perplexities")
         found = _records(predictions, adapter, task.partition(":")[0], folder)
 
     notes = []
@@ -88,13 +98,11 @@ def read(folder: Path) -> Run:
         notes.append(f"Empty by HELM's rules: {counted(unmapped, 'answer')} in {folder}.")
     if any(record.part for record in found):
         notes.append("Splits other than 'test' are included, each as a group of its own.")
-    return Run(
-        name=str(folder), agent=agent, task=task, records=found, settings=settings, notes=notes
-    )
+    return replace(run, records=found, notes=notes)
 
 
 def _task(spec: dict[str, Any]) -> str:
-    """Names the scenario. A run's own name also holds its model and how that was prompted."""
+    """Returns the scenario's name with its arguments. A run's own name includes the model."""
     arguments = spec.get("scenario_spec", {}).get("args", {})
     settings = ",".join(f"{name}={value}" for name, value in sorted(arguments.items()))
     return spec.get("name", "helm").partition(":")[0] + (f":{settings}" if settings else "")
@@ -133,11 +141,8 @@ def _from_state(entries: list[tuple[str, Any]], folder: Path) -> Iterator[_Predi
         with expecting(place, _TOOL):
             result, trial = entry.get("result"), entry.get("train_trial_index", 0)
             # Where each option is a request of its own, the first stands for the question.
-            if (
-                not result
-                or entry.get("reference_index")
-                or entry.get("request_mode") == "calibration"
-            ):
+            is_extra = entry.get("reference_index") or entry.get("request_mode") == "calibration"
+            if not result or is_extra:
                 continue
             own_stats = stats[entry["instance"]["id"], trial]
             if entry.get("reference_index") == 0 and "predicted_index" not in own_stats:

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jaxdeleg.messages import counted, listed, quoted
+from jaxdeleg.messages import counted, listed, printable, quoted
 from jaxdeleg.storage.formats import parse
-from jaxdeleg.storage.streams import check_archive, read_member, reading
+from jaxdeleg.storage.streams import check_archive, format_of, read_member, reading
+from jaxdeleg.tables.ingest.options import Options
 from jaxdeleg.tables.ingest.readers.grid import text_of
 from jaxdeleg.tables.ingest.readers.inspect_usage import answer_usage
 from jaxdeleg.tables.ingest.readers.run_records import (
@@ -35,12 +36,15 @@ _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
-def is_log(data: bytes) -> bool:
-    """Returns whether a JSON file's content may be a log, or a list of an eval set's logs."""
-    return bool(re.search(rb'"eval"\s*:\s*\{|"eval_set_id"', data)) and b'"task' in data
+def read_log(path: Path, data: bytes, options: Options) -> Run | None:
+    """Returns the run in an `.eval` or `.json` log, or None for any other file."""
+    if format_of(path) == ".eval" and not path.is_dir():
+        return _read_archive(path)
+    is_log = format_of(path) == ".json" and re.search(rb'"eval"\s*:\s*\{|"eval_set_id"', data)
+    return _read_json(data, path) if is_log and b'"task' in data else None
 
 
-def read_json(data: bytes, path: Path) -> Run | None:
+def _read_json(data: bytes, path: Path) -> Run | None:
     """Reads a log in the JSON format.
 
     Returns:
@@ -54,19 +58,19 @@ def read_json(data: bytes, path: Path) -> Run | None:
         lists_logs = all(isinstance(value, dict) and "eval" in value for value in log.values())
         if not lists_logs and "eval_set_id" not in log:
             return None
-        return Run(name=str(path), agent="", task="", records=[], why_empty="only lists other logs")
+        return Run(name=str(path), agent="", task="", why_empty="only lists other logs")
     with expecting(path, _TOOL):
         samples = enumerate(log.get("samples") or [], 1)
         return _run(log, ((f"{path}, sample {number}", entry) for number, entry in samples), path)
 
 
-def read_archive(path: Path) -> Run:
+def _read_archive(path: Path) -> Run:
     """Reads an `.eval` file, a sample at a time. One that is unfinished gives what it has."""
     with reading(path, "an Inspect archive", zipfile.BadZipFile, ZstdError):
         archive = zipfile.ZipFile(path)
 
     def member(name: str) -> tuple[str, Any]:
-        place = f"{path}, {name if name.isprintable() else quoted(name)}"
+        place = f"{path}, {printable(name)}"
         with reading(path, "an Inspect archive", zipfile.BadZipFile, ZstdError):
             return place, parse(read_member(archive, name), place)
 

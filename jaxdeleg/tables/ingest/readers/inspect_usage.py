@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 
 class Usage(NamedTuple):
-    """What calls used. `input_tokens` includes `cached_tokens`, and `output_tokens` thinking."""
+    """Token counts and cost. Input includes cached tokens, and output includes reasoning."""
 
     input_tokens: float | None = None
     cached_tokens: float | None = None
@@ -61,14 +61,16 @@ def _counted(usage: dict[str, Any]) -> Usage:
     """
     cost = None if usage.get("total_cost") is None else float(usage["total_cost"])
     names = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
-    given, read, written = (float(usage.get(name) or 0) for name in names)
+    reported, read, written = (float(usage.get(name) or 0) for name in names)
     names = ("output_tokens", "reasoning_tokens", "total_tokens")
-    output, thinking, total = (float(usage.get(name) or 0) for name in names)
-    if not given + read + written + output:
+    output, reasoning, total = (float(usage.get(name) or 0) for name in names)
+    if not reported + read + written + output:
         return Usage(cost=cost)
-    cached, beside = read + written, total - given - output
-    has_no_room = beside < cached or beside == thinking != cached
-    inputs = given if total and has_no_room and cached <= given else given + cached
-    if not total and thinking > output:
-        output += thinking
+    cached, unaccounted = read + written, total - reported - output
+    input_includes_cache = unaccounted < cached or unaccounted == reasoning != cached
+    inputs = (
+        reported if total and input_includes_cache and cached <= reported else reported + cached
+    )
+    if not total and reasoning > output:
+        output += reasoning
     return Usage(inputs, read, max(output, total - inputs), cost)

@@ -12,6 +12,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.storage.formats import document
 from jaxdeleg.storage.streams import format_of, stem_of
+from jaxdeleg.tables.ingest.options import Options
 from jaxdeleg.tables.ingest.readers.grid import text_of
 from jaxdeleg.tables.ingest.readers.records import records
 from jaxdeleg.tables.ingest.readers.run_records import (
@@ -33,11 +34,6 @@ _HEAD_BYTES = 2**24
 _Line = tuple[str, dict[str, Any]]
 
 
-def is_log(data: bytes) -> bool:
-    """Returns whether a file's content is a log of samples."""
-    return b'"doc_id"' in data[:_HEAD_BYTES] and b'"filtered_resps"' in data[:_HEAD_BYTES]
-
-
 def is_results(path: Path) -> bool:
     """Returns whether a file is named like the summary of a run."""
     return (
@@ -51,18 +47,16 @@ def samples_of(results: Path) -> list[Path]:
     return [path for path in sorted(results.parent.glob("samples_*")) if stamp == _stamp(path)]
 
 
-def read(data: bytes, path: Path, chosen_filter: str | None) -> Run:
+def read_log(path: Path, data: bytes, options: Options) -> Run | None:
     """Reads one task's samples. The results file with the same timestamp names the model.
 
-    Args:
-        data: The content of the samples file.
-        path: Where it is.
-        chosen_filter: The user's comma-separated names of filters, if any.
-
     Returns:
-        The run, without records if the task has no answers that are right or wrong.
+        The run, which has no records if the task has no answers that are right or wrong. None if
+        the file is not a log of samples.
     """
-    run, config = _described(path)
+    if not all(field in data[:_HEAD_BYTES] for field in (b'"doc_id"', b'"filtered_resps"')):
+        return None
+    run, config = _run_metadata(path)
     if config.get("output_type") == "loglikelihood_rolling":
         return replace(run, why_empty="has no score for each answer, only perplexities")
     delimiter = config.get("target_delimiter", " ")
@@ -74,13 +68,13 @@ def read(data: bytes, path: Path, chosen_filter: str | None) -> Run:
     is_scored = any(record.metrics for found in readings.values() for record in found)
     if not is_scored and (names := sorted(fields & _CORPUS_METRICS)):
         return replace(run, why_empty=f"has no score for each answer, only {listed(names)}")
-    name = _one_filter(readings, chosen_filter, path)
-    if len(readings) > 1 and not chosen_filter:
+    name = _one_filter(readings, options.filter, path)
+    if len(readings) > 1 and not options.filter:
         run.notes.append(f"The filters {listed(readings)} agree, so the first is used.")
     return replace(run, records=readings[name])
 
 
-def _described(path: Path) -> tuple[Run, dict[str, Any]]:
+def _run_metadata(path: Path) -> tuple[Run, dict[str, Any]]:
     """Returns a run without its records, and the configuration of its task."""
     stamp, stem = _stamp(path), stem_of(path)
     # Early versions named a file after the model's arguments and the task, with no timestamp.
@@ -106,7 +100,6 @@ def _described(path: Path) -> tuple[Run, dict[str, Any]]:
             name=str(path),
             agent=str(agent),
             task=task,
-            records=[],
             started=stamp,
             settings={} if is_old else _settings(summary, config),
             task_is_guessed=is_old and task not in configs,
@@ -203,13 +196,12 @@ def _record(place: str, line: dict[str, Any], delimiter: str, by_position: bool)
         answer, label = _generated(replies, target)
         plain, outcomes, labels = Outcome(answer), {}, _aliases(line["target"], doc) or [label]
     fields = {name.casefold(): value for name, value in doc.items()} if doc else {}
+    questions = (fields[name] for name in _QUESTION_FIELDS if isinstance(fields.get(name), str))
     return Record(
         place=place,
         id=str(line["doc_id"]),
         content=fingerprint(doc or line.get("doc_hash")),
-        text=next(
-            (fields[name] for name in _QUESTION_FIELDS if isinstance(fields.get(name), str)), None
-        ),
+        text=next(questions, None),
         labels=labels,
         plain=plain,
         metrics={
@@ -220,7 +212,7 @@ def _record(place: str, line: dict[str, Any], delimiter: str, by_position: bool)
 
 
 def _is_likelihood(reply: Any) -> bool:
-    """A request for a log-likelihood returns it and whether the text was the greedy choice."""
+    """Returns whether a reply is a pair of a log-likelihood and an is-greedy flag."""
     return isinstance(reply, list) and len(reply) == 2 and str(reply[1]) in ("True", "False")
 
 
@@ -249,9 +241,8 @@ def _choices(replies: list, options: list[str]) -> tuple[Outcome, dict[str, Outc
             log - alone for log, alone in zip(logs, logs[len(own) :], strict=False)
         ],
     }
-    return _best(logs[: len(own)]), {
-        name: _best(scaled) for name, scaled in rescaled.items() if scaled
-    }
+    outcomes = {name: _best(scaled) for name, scaled in rescaled.items() if scaled}
+    return _best(logs[: len(own)]), outcomes
 
 
 def _best(logs: list[float]) -> Outcome:

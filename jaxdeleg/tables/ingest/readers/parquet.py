@@ -14,15 +14,15 @@ from jaxdeleg.tables.ingest.sheet import Sheet
 
 
 def read(path: Path, known: Collection[str]) -> Sheet:
-    """Reads every column in its own type. A text that the file holds once stays one text."""
+    """Reads every column in its own type. Repeated texts stay dictionary-encoded."""
     with reading(path, "Parquet", KeyError):
         data = pa.BufferReader(read_bytes(path))
         metadata = pyarrow.parquet.read_metadata(data)
-        groups = [metadata.row_group(each) for each in range(metadata.num_row_groups)]
+        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         rows = max(metadata.num_rows, sum(group.num_rows for group in groups))
         check_shape(rows, metadata.num_columns, path)
         check_limit(FILE_BYTES, sum(group.total_byte_size for group in groups), path)
-        chunks = [group.column(each) for group in groups for each in range(group.num_columns)]
+        chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
         check_limit(VALUES, sum(chunk.num_values for chunk in chunks), path)
 
         texts = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}

@@ -21,14 +21,14 @@ from jaxdeleg.tables.ingest.readers.grid import column_of, sheet_of
 from jaxdeleg.tables.ingest.sheet import Sheet
 
 _BLOCK_BYTES = 2**24
-_PROBES = 1000  # How many records show which fields a file has.
+_PROBES = 1000  # The number of records that are sampled to find the fields.
 _TYPES = {str: pa.string(), int: pa.float64(), float: pa.float64(), bool: pa.bool_()}
 
 
 def records(data: bytes, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields the place and the content of each object in JSON Lines or in a JSON list."""
     if _is_list(data):
-        values = ((f"record {number}", each) for number, each in enumerate(parse(data, path), 1))
+        values = ((f"record {number}", value) for number, value in enumerate(parse(data, path), 1))
     else:
         values = ((f"line {number}", parse(line, path, number)) for number, line in _lines(data))
     for place, value in values:
@@ -47,7 +47,7 @@ def read(path: Path, known: Collection[str]) -> Sheet:
             return f"{path}, record {row + 1}"
         return f"{path}, line {next(islice(_lines(data), row, None), (row + 1,))[0]}"
 
-    if is_list or is_object:  # Braces within texts count too, but so many would fill any memory.
+    if is_list or is_object:  # Braces within texts count too, so this is an upper bound.
         check_limit(ROWS, data.count(b"{"), path)
     elif (cells := _uniform(_as_lines(data), path)) is not None:
         return sheet_of(cells.column_names, cells.columns, str(path), place)
@@ -75,7 +75,7 @@ def _is_list(data: bytes) -> bool:
 
 
 def _check_shape(rows: int, fields: int, data: bytes, path: Path) -> None:
-    """With more values than bytes, most are missing, and a small file would make a huge table."""
+    """Applies a lower limit to sparse JSON, where a small file could make a huge table."""
     check_shape(rows, fields, path, SPARSE_VALUES if rows * fields > len(data) else VALUES)
 
 
@@ -106,6 +106,7 @@ def _uniform(data: bytes, path: Path) -> pa.Table | None:
 
 
 def _typed(data: bytes, fields: dict[str, pa.DataType]) -> pa.Table | None:
+    """Parses with Arrow. Returns None if a field does not fit, or an integer would be rounded."""
     try:
         cells = pyarrow.json.read_json(
             pa.py_buffer(data),
@@ -115,8 +116,8 @@ def _typed(data: bytes, fields: dict[str, pa.DataType]) -> pa.Table | None:
         cells.validate(full=True)
     except (pa.ArrowException, UnicodeError):
         return None
-    numbers = (each.to_numpy() for each in cells.columns if each.type == pa.float64())
-    return None if any((abs(each) >= 2**53).any() for each in numbers) else cells  # Rounded.
+    numbers = (column.to_numpy() for column in cells.columns if column.type == pa.float64())
+    return None if any((abs(column) >= 2**53).any() for column in numbers) else cells
 
 
 def _fields(data: bytes, stride: int) -> dict[str, pa.DataType]:

@@ -28,32 +28,13 @@ log of the reader's tool."""
 _JSON = (".json", ".jsonl", ".ndjson")
 
 
-def _helm(path: Path, data: bytes, options: Options) -> Run | None:
-    return helm.read(path) if path.is_dir() and helm.is_run(path) else None
-
-
-def _lm_eval(path: Path, data: bytes, options: Options) -> Run | None:
-    return lm_eval.read(data, path, options.filter) if lm_eval.is_log(data) else None
-
-
-def _inspect(path: Path, data: bytes, options: Options) -> Run | None:
-    if format_of(path) == ".eval" and not path.is_dir():
-        return inspect_ai.read_archive(path)
-    is_log = format_of(path) == ".json" and inspect_ai.is_log(data)
-    return inspect_ai.read_json(data, path) if is_log else None
-
-
 TABLE_READERS: dict[str, TableReader] = {
     **dict.fromkeys((".csv", ".tsv"), delimited.read),
     **dict.fromkeys(_JSON, records.read),
     **dict.fromkeys((".xlsx", ".xlsm"), workbook.read),
     **dict.fromkeys((".parquet", ".pq"), parquet.read),
 }
-LOG_READERS: list[LogReader] = [
-    _helm,
-    _lm_eval,
-    _inspect,
-]
+LOG_READERS: list[LogReader] = [helm.read_log, lm_eval.read_log, inspect_ai.read_log]
 
 
 def read_tables(path: Path, known: Collection[str]) -> dict[str, Sheet]:
@@ -72,8 +53,8 @@ def read_log(path: Path, options: Options) -> Run | None:
     return next((run for read in LOG_READERS if (run := read(path, data, options))), None)
 
 
-def logs_meant(path: Path) -> list[Path]:
-    """Returns the logs that a user means by naming a summary or a part of one, if any."""
+def logs_referred_to(path: Path) -> list[Path]:
+    """Returns the logs that a path stands for, if it is a summary or a part of a log."""
     if path.name in helm.FILES and helm.is_run(path.parent):
         return [path.parent]
     if not path.is_file() or not lm_eval.is_results(path):

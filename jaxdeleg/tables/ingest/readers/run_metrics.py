@@ -13,7 +13,7 @@ from jaxdeleg.tables.ingest.readers.run_records import Record, Run, pick
 
 _ROUNDING = 1e-6
 _ODD_SHARE = 0.02  # This share of a metric's values may lie outside 0 to 1, and at least one.
-_LEAST_EVIDENCE = 3  # Answers that must equal their label before the data overrule a metric.
+_LEAST_EVIDENCE = 3  # Fewer right answers cannot show a metric's direction.
 _ERROR_WORDS = {
     *("wer", "cer", "mer", "ter", "wil", "error", "err", "loss", "mse", "rmse", "mae", "brier"),
     *("perplexity", "ppl", "distance", "toxic", "toxicity"),
@@ -56,9 +56,9 @@ def choose_metric(runs: Sequence[Run], choice: str | None, notes: list[str]) -> 
         NoMetricError: If no metric will do.
     """
     values: dict[str, list[float]] = defaultdict(list)
-    offers = []
+    names_by_run = []
     for run in runs:
-        offers.append({name for record in run.records for name in record.metrics})
+        names_by_run.append({name for record in run.records for name in record.metrics})
         # A record that lacks a metric must not change the order of preference.
         for record in sorted(run.records, key=lambda record: -len(record.metrics)):
             for name, outcome in record.metrics.items():
@@ -68,8 +68,8 @@ def choose_metric(runs: Sequence[Run], choice: str | None, notes: list[str]) -> 
     values = {name: found for name, found in values.items() if found}
     if not values:
         return None
-    offers = [offer for offer in offers if not offer.isdisjoint(values)]
-    shared = [name for name in values if all(name in offer for offer in offers)]
+    names_by_run = [names for names in names_by_run if not names.isdisjoint(values)]
+    shared = [name for name in values if all(name in names for names in names_by_run)]
     errors = [name for name in shared if _counts_errors(name, runs)]
     usable = [name for name in shared if name not in errors and _are_shares(values[name])]
     errors = [name for name in errors if min(values[name]) >= 0]

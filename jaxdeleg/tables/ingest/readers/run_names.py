@@ -1,4 +1,4 @@
-"""Which runs of an evaluation tool are of the same task, and which of the same agent."""
+"""Decides which runs of an evaluation tool share a task, and which share an agent."""
 
 import json
 from collections import defaultdict
@@ -11,7 +11,7 @@ from jaxdeleg.messages import listed, quoted
 from jaxdeleg.tables.ingest.readers.grid import text_of
 from jaxdeleg.tables.ingest.readers.run_records import Run
 
-# These say how calls were sent, or which draw was taken, and do not make another agent.
+# Runs that differ only in these settings are the same agent.
 _INCIDENTAL = {
     *("api_key", "token", "seed", "cache", "batch", "batch_size", "device", "num_concurrent"),
     *("max_connections", "max_retries", "timeout", "attempt_timeout"),
@@ -32,9 +32,9 @@ def name_runs(runs: Sequence[Run], notes: list[str]) -> list[Run]:
 
 
 def _settle_guessed_tasks(runs: Sequence[Run]) -> list[Run]:
-    """Finds where the model ends in a name like `llama_7b_arc_easy`.
+    """Splits a file name like `llama_7b_arc_easy` into the model and the task.
 
-    Runs on the same questions are of one task, so its name is the ending that they share.
+    Runs on the same questions share a task, so the task is the common ending of their names.
     """
     tasks_by_question = defaultdict(set)
     for run in runs:
@@ -58,7 +58,7 @@ def _shared_ending(name: str, other: str) -> str:
 
 
 def _split_tasks(runs: Sequence[Run]) -> list[Run]:
-    """Makes a task of its own where a task's arguments choose other questions."""
+    """Splits a task into several if its arguments select different questions."""
     by_task: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         by_task[run.task][_as_text(run.task_arguments)].append(run)

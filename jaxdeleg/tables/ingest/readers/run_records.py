@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import quoted
 
-_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+_MALFORMED_ERRORS = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 
 
 class Outcome(NamedTuple):
@@ -63,13 +70,13 @@ class Run:
         task_arguments: What the task was given. It may choose the questions or how they are put.
         task_is_guessed: Whether the first words of `task` may really end the model's name.
         higher_is_better: The direction of each metric for which the log states it.
-        why_empty: What to say of the log if there are no records.
+        why_empty: The reason to give in a message if there are no records.
     """
 
     name: str
     agent: str
     task: str
-    records: list[Record]
+    records: list[Record] = field(default_factory=list)
     started: str = ""
     attempt_of: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
@@ -87,7 +94,7 @@ def expecting(place: object, tool: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except _MISSHAPEN as error:
+    except _MALFORMED_ERRORS as error:
         cause = f"no field {error}" if isinstance(error, KeyError) else quoted(error, 100)
         raise InputError(f"{place}: not as {tool} writes it: {cause}") from error
 

@@ -12,7 +12,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.limits import SPARSE_VALUES, WORKBOOK_TEXT, check_limit, check_shape
-from jaxdeleg.messages import quoted
+from jaxdeleg.messages import printable, quoted
 from jaxdeleg.storage.streams import check_archive, read_bytes, read_member, reading
 from jaxdeleg.tables.ingest.readers.grid import (
     HEADER_ROWS,
@@ -41,16 +41,15 @@ def read(path: Path, known: Collection[str]) -> dict[str, Sheet]:
         data.seek(0)
         book = CalamineWorkbook.from_filelike(data)
         grids = {
-            each.name: _grid(book.get_sheet_by_name(each.name, load_merged_cells=True), path)
-            for each in book.sheets_metadata
-            if each.visible == SheetVisibleEnum.Visible
+            entry.name: _grid(book.get_sheet_by_name(entry.name, load_merged_cells=True), path)
+            for entry in book.sheets_metadata
+            if entry.visible == SheetVisibleEnum.Visible
         }
     sheets = {}
     for title, grid in grids.items():
         header, _ = find_header(grid[:HEADER_ROWS], known)
         if any(cell != "" for row in grid[header + 1 :] for cell in row):
-            name = title if title.isprintable() else quoted(title)
-            sheets[title] = _sheet(grid, header, f"{path}, sheet {name}")
+            sheets[title] = _sheet(grid, header, f"{path}, sheet {printable(title)}")
     if not sheets:
         raise InputError(f"{path}: no sheet has a header with rows below it")
     return sheets
