@@ -1,4 +1,4 @@
-"""The rules of one episode: what may be asked, what it reveals, and what it costs."""
+"""The environment's dynamics: which agents may be asked, what they reveal, and what they cost."""
 
 import functools
 
@@ -19,11 +19,19 @@ BUDGET_SLACK = 1 + 1e-6
 
 @jax.jit
 def reset(item: Items, params: EnvParams) -> State:
-    """Starts an episode on one item, with nothing paid for."""
+    """Starts an episode on one item, with nothing paid for.
+
+    Args:
+        item: One item, as in `items[0]`. Use `jax.vmap` for a batch.
+        params: The environment's parameters.
+
+    Returns:
+        The first state. A policy is shown only its `view`.
+    """
     chex.assert_rank(item.answer, 2)
     chex.assert_equal_shape([item.answer, item.available, item.score, item.cost])
     chex.assert_shape(params.expected_cost, (item.num_agents,))
-    shape, zero, no = item.answer.shape, jnp.zeros((), float), jnp.array(False)
+    shape, zero, false = item.answer.shape, jnp.zeros((), float), jnp.array(False)
     asked = jnp.zeros(shape, bool)
     view = View(
         asked=asked,
@@ -34,7 +42,7 @@ def reset(item: Items, params: EnvParams) -> State:
         features=item.features,
     )
     paid_at = jnp.full(shape, -1, jnp.int32)
-    return State(item, view, paid_at, zero, jnp.int32(0), terminated=no, truncated=no)
+    return State(item, view, paid_at, zero, jnp.int32(0), terminated=false, truncated=false)
 
 
 @jax.jit
@@ -46,11 +54,28 @@ def step(
     The illegal part of an action is ignored, costs nothing and sets `Info.illegal`: an agent that
     is not legal or does not exist, agents that together overrun the budget (the later ones), or an
     abstention that is not allowed (the verdict then counts). The step is used up all the same.
-
     Nothing is reset here: an episode that is done stays as it is, at zero reward.
 
+    Args:
+        state: From `reset` or an earlier step.
+        action: The agents to ask, or none to stop.
+        verdict: The answer to score if the action stops. Otherwise it is ignored.
+        params: The environment's parameters.
+
     Returns:
-        The next state, with separate flags `terminated` and `truncated`, the reward and its parts.
+        The next state, with separate flags `terminated` and `truncated`; the reward, which is the
+        score less the weighted cost; and an `Info` with those two parts.
+
+    Example:
+        >>> import jaxdeleg as jd
+        >>> from jaxdeleg.env import Action, EnvParams, Items, Verdict
+        >>> items = Items.of(jd.tables.synthetic([0.6, 0.9], cost=[1, 4], items=10))
+        >>> params = EnvParams.of(items, cost_weight=0.5)
+        >>> state = jd.env.reset(items[0], params)
+        >>> ask_first = Action.one(0, state.view)
+        >>> state, reward, info = jd.env.step(state, ask_first, Verdict.none(), params)
+        >>> float(info.cost), float(reward)  # The reward is -0.5 * 1 / 4.
+        (1.0, -0.125)
     """
     item, view = state.item, state.view
     chex.assert_shape(action.ask, (item.num_agents,))
@@ -95,9 +120,9 @@ def step(
 
 
 def score_verdict(state: State, verdict: Verdict) -> Float[Array, ""]:
-    """Returns the mean score of the paid cells behind a verdict.
+    """Returns the mean score of the paid cells that gave the verdict's answer.
 
-    A class that no paid cell backs is compared with the label. Anything else scores 0.
+    A class that no paid cell gave is compared with the label. Any other verdict scores 0.
     """
     item, view = state.item, state.view
     named = jnp.arange(item.num_agents)[:, None] == verdict.agent
@@ -134,9 +159,10 @@ def _fits(spend: Array, params: EnvParams) -> Array:
 
 
 def _view_codes(state: State, asked: Array, cells: Array) -> Int[Array, "agent sample"]:
-    """Returns the view's codes of the `asked` cells, of which `cells` are new.
+    """Returns the answer codes that the view shows for the `asked` cells, of which `cells` are new.
 
-    The table's own codes for free-form answers would tell how common an answer is elsewhere.
+    Free-form answers are renumbered in order of first appearance, because the table's own codes
+    would reveal how common an answer is on other items.
     """
     item, view = state.item, state.view
     if not item.schema.free_form:
@@ -146,7 +172,9 @@ def _view_codes(state: State, asked: Array, cells: Array) -> Int[Array, "agent s
     known = jnp.where(item.answer == incoming[:, None, None], view.answer, NO_ANSWER).max((1, 2))
     agent = jnp.arange(item.num_agents)
     first = jnp.where(incoming[:, None] == incoming, agent, len(agent)).min(-1)
-    opens = (incoming >= classes) & (known == NO_ANSWER) & (first == agent)
-    fresh = jnp.maximum(view.answer.max() + 1, classes) + (opens & (agent < first[:, None])).sum(-1)
-    code = jnp.where(incoming < classes, incoming, jnp.where(known == NO_ANSWER, fresh, known))
+    is_new = (incoming >= classes) & (known == NO_ANSWER) & (first == agent)
+    new_code = jnp.maximum(view.answer.max() + 1, classes) + (
+        is_new & (agent < first[:, None])
+    ).sum(-1)
+    code = jnp.where(incoming < classes, incoming, jnp.where(known == NO_ANSWER, new_code, known))
     return jnp.where(cells, code[:, None].astype(item.answer.dtype), view.answer)

@@ -1,4 +1,4 @@
-"""The expected utility of a policy on one item: summed over all states, or from drawn paths."""
+"""A policy's expected utility on one item: exact, or a Monte Carlo estimate."""
 
 from typing import NamedTuple
 
@@ -17,18 +17,19 @@ from jaxdeleg.judges import Verdict
 from jaxdeleg.tables.arrays import Items
 
 
-class Path(NamedTuple):
-    """A drawn sequence of asks. Stopping is never drawn: every stop counts by its chance.
+class SampledPath(NamedTuple):
+    """A sampled sequence of asks. Each possible stop is weighted by its probability.
 
     Attributes:
-        ending: At each state, the chance of ending there times the utility of that.
-        going: The chance of asking on.
-        tilt: Equal to 1, with the derivatives of the chance of what was drawn next over its value.
+        ending: At each state, the probability of ending there times the utility of doing so.
+        continuing: The probability of asking another agent.
+        ratio: The likelihood ratio `p / stop_gradient(p)` of the next draw. It equals 1, and its
+            gradient is the score function.
     """
 
     ending: Float[Array, "*draw state"]
-    going: Float[Array, "*draw state"]
-    tilt: Float[Array, "*draw state"]
+    continuing: Float[Array, "*draw state"]
+    ratio: Float[Array, "*draw state"]
 
 
 def state_space(policy: SoftPolicy, item: Items) -> tuple[int, int, int, bool]:
@@ -43,58 +44,62 @@ def exact_utility(policy: Policy, item: Items, params: EnvParams) -> Float[Array
     if not isinstance(policy, SoftPolicy):
         return _play(policy, item, params, jax.random.key(0))[0]
     graph = histories(*state_space(policy, item))
-    weigh = jax.vmap(lambda asks: _weigh(policy, _replay(item, asks, params), params))
-    logits, ending = weigh(graph.asks)
-    chance = jax.nn.softmax(logits)[:, : item.num_agents]
+    at_states = jax.vmap(
+        lambda asks: _logits_and_stop_value(policy, _replay(item, asks, params), params)
+    )
+    logits, ending = at_states(graph.asks)
+    ask_probs = jax.nn.softmax(logits)[:, : item.num_agents]
     stop = sum(map(len, graph.children))
     value = ending[stop:]
     for child in reversed(graph.children):
         level = slice(stop - len(child), stop)
-        value, stop = ending[level] + (chance[level] * value[child]).sum(-1), level.start
+        value, stop = ending[level] + (ask_probs[level] * value[child]).sum(-1), level.start
     return value[0]
 
 
 def draw_path(
     policy: Policy,
     item: Items,
-    cell_tilt: Float[Array, "agent sample"],
+    cell_ratio: Float[Array, "agent sample"],
     params: EnvParams,
     key: PRNGKeyArray,
-) -> Path:
-    """Draws one path. A drawn answer's tilt enters only once the answer is paid for."""
+) -> SampledPath:
+    """Samples one path. A drawn answer's likelihood ratio counts only once it is paid for."""
     if not isinstance(policy, SoftPolicy):
         utility, paid = _play(policy, item, params, key)
-        tilt = jnp.where(paid, cell_tilt, 1).prod()
-        return Path(jnp.stack([0, utility]), jnp.array([1.0, 0.0]), jnp.stack([tilt, 1]))
+        ratio = jnp.where(paid, cell_ratio, 1).prod()
+        return SampledPath(jnp.stack([0, utility]), jnp.array([1.0, 0.0]), jnp.stack([ratio, 1]))
     agents, _, depth, _ = state_space(policy, item)
 
-    def advance(state: State, noise: Float[Array, " agent"]) -> tuple[State, Path]:
-        logits, ending = _weigh(policy, state, params)
-        log_chance = jax.nn.log_softmax(logits[:agents])
-        agent = jnp.argmax(log_chance + noise)
+    def advance(state: State, noise: Float[Array, " agent"]) -> tuple[State, SampledPath]:
+        logits, ending = _logits_and_stop_value(policy, state, params)
+        log_probs = jax.nn.log_softmax(logits[:agents])
+        agent = jnp.argmax(log_probs + noise)
         after = _ask(state, agent, params)
-        tilt = jnp.exp(log_chance[agent] - stop_gradient(log_chance[agent]))
-        tilt *= 1 + jnp.where(after.view.asked & ~state.view.asked, cell_tilt - 1, 0).sum()
-        return after, Path(ending, jax.nn.softmax(logits)[:agents].sum(), tilt)
+        ratio = jnp.exp(log_probs[agent] - stop_gradient(log_probs[agent]))
+        ratio *= 1 + jnp.where(after.view.asked & ~state.view.asked, cell_ratio - 1, 0).sum()
+        return after, SampledPath(ending, jax.nn.softmax(logits)[:agents].sum(), ratio)
 
     noise = jax.random.gumbel(key, (depth + 1, agents))
     return jax.lax.scan(advance, reset(item, params), noise)[1]
 
 
-def estimate_utility(paths: Path) -> Float[Array, ""]:
-    """Returns an estimate from an item's paths whose value and derivatives are unbiased.
+def estimate_utility(paths: SampledPath) -> Float[Array, ""]:
+    """Returns a score-function estimate from an item's paths, unbiased in value and gradient.
 
-    Each draw is credited only with what follows it, less what followed on the other paths.
+    Each draw is credited with the utility that follows it. The other paths give its baseline.
     """
-    reached = jnp.cumprod(paths.going * paths.tilt, axis=1)
+    reached = jnp.cumprod(paths.continuing * paths.ratio, axis=1)
     terms = paths.ending.at[:, 1:].multiply(reached[:, :-1])
     later = jnp.cumsum(terms[:, ::-1], axis=1)[:, ::-1] - terms
-    usual = (later.sum(0) - later) / (reached.sum(0) - reached + 1e-3)
-    return (terms + (1 - paths.tilt) * stop_gradient(reached * usual)).sum(1).mean()
+    baseline = (later.sum(0) - later) / (reached.sum(0) - reached + 1e-3)
+    return (terms + (1 - paths.ratio) * stop_gradient(reached * baseline)).sum(1).mean()
 
 
-def _weigh(policy: SoftPolicy, state: State, params: EnvParams) -> tuple[Array, Array]:
-    """Returns a state's action logits, and the chance of ending there times that utility."""
+def _logits_and_stop_value(
+    policy: SoftPolicy, state: State, params: EnvParams
+) -> tuple[Array, Array]:
+    """Returns a state's action logits, and the probability of stopping times its utility."""
     view, agents = state.view, state.item.num_agents
     # A truncated episode has nothing left to ask, and earns nothing more.
     view = view.replace(legal=view.legal & ~state.truncated)

@@ -1,4 +1,4 @@
-"""Holds every policy's verdict to the replies, in the simulator and on live calls alike."""
+"""Keeps a verdict from resting on missing replies, both in the simulator and on live calls."""
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,15 @@ from jaxdeleg.tables.table import NO_ANSWER
 
 
 def grounded(verdict: Verdict, view: View, schema: Schema) -> Verdict:
-    """Returns the verdict, unless it rests on replies that are missing.
+    """Returns the verdict, or a plain vote if the verdict rests on replies that are missing.
 
-    Without a vote there is no answer. A policy may overrule all the votes, but not if a reply is
-    empty, or an agent of a dense table is out of reach: it would take that for evidence. Then the
-    class with the most votes stands, and of equal ones the most confident. If no vote is for a
-    class, the newest answer does.
+    Without any vote there is no answer. A policy may overrule all the votes, unless a reply is
+    empty or an agent of a dense table is unavailable, since it would mistake that gap for evidence.
+    The class with the most votes then wins, and ties go to the most confident. If no vote is for a
+    class, the newest answer wins.
 
     Args:
-        verdict: The policy's own.
+        verdict: The policy's own verdict.
         view: The view at the end of the episode.
         schema: The table's schema.
     """
@@ -36,7 +36,11 @@ def grounded(verdict: Verdict, view: View, schema: Schema) -> Verdict:
         cells = jax.nn.one_hot(view.answer, schema.num_classes, axis=0)
         support = cells.sum((1, 2)) + (cells * view.confidence).max((1, 2)) / 2
         answer = jnp.where(support.max() > 0, support.argmax(), answer)
-    # It has at most the chance that the judge left to other answers.
-    chance = jnp.minimum((view.answer == answer).sum() / (voted.sum() + 1), 1 - verdict.probability)
-    verdict = select(missing & unbacked, Verdict(answer, chance, jnp.array(ANY_AGENT)), verdict)
+    # The fallback's probability is at most what the judge left to other answers.
+    probability = jnp.minimum(
+        (view.answer == answer).sum() / (voted.sum() + 1), 1 - verdict.probability
+    )
+    verdict = select(
+        missing & unbacked, Verdict(answer, probability, jnp.array(ANY_AGENT)), verdict
+    )
     return select(voted.any(), verdict, Verdict.none())

@@ -1,4 +1,4 @@
-"""Every state that asking one agent at a time can lead to, as index tables built on the host."""
+"""Enumerates the states that asking one agent at a time can reach, as NumPy index tables."""
 
 import math
 from functools import lru_cache
@@ -14,9 +14,9 @@ class Histories(NamedTuple):
     """States in order of their number of asks.
 
     Attributes:
-        asks: The agents asked on one way to each state, padded with `NO_ASK`.
-        children: For each number of asks but the last, where in the next level each agent leads.
-            It is 0 for an agent with no sample left.
+        asks: A sequence of asks that reaches each state, padded with `NO_ASK`.
+        children: For each depth but the last: the index, among the states one ask deeper, that
+            asking each agent leads to. It is 0 for an agent with no sample left.
     """
 
     asks: Int[np.ndarray, "state depth"]
@@ -24,7 +24,7 @@ class Histories(NamedTuple):
 
 
 def count_histories(agents: int, samples: int, depth: int, ordered: bool, limit: int) -> int:
-    """Returns the number of states, or a smaller number once that is over the limit."""
+    """Returns the number of states. It stops counting once that is over the limit."""
     ways = [1]  # By the number of asks.
     for _ in range(agents):
         grown = [0] * min(len(ways) + samples, depth + 1)

@@ -1,4 +1,4 @@
-"""What it takes to be a simulation: agents who respond to pay, advice or each other."""
+"""The protocols that `jaxdeleg.simulate` runs, and the record that they return."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -12,12 +12,13 @@ from jaxdeleg.tables.arrays import Items
 
 
 class Record(struct.PyTreeNode):
-    """What came of one seed.
+    """The results of one seed of a simulation.
 
     Attributes:
-        figures: Each is one number, or one for each test item, which gives a sounder interval.
-        curves: Each has a value for every round.
-        learned: Any pytree of what was found, such as payments or a policy.
+        figures: Named results. Each is a scalar, or has a value for each test item, which gives a
+            sounder interval.
+        curves: Named series with a value for each round.
+        learned: Any pytree of what was learned, such as payments or a policy.
     """
 
     figures: Mapping[str, Float[Array, "*item"]]
@@ -26,7 +27,7 @@ class Record(struct.PyTreeNode):
 
 
 class Parts(struct.PyTreeNode):
-    """One seed's split of a table. Test items may be played on, but never chosen or fitted on."""
+    """One seed's split of a table. Test items are for evaluation only, never for fitting."""
 
     train: Items
     validation: Items
@@ -35,7 +36,7 @@ class Parts(struct.PyTreeNode):
 
 
 class Simulation(Protocol):
-    """A pytree that holds its own model. Its numbers are traced, and lists become arrays."""
+    """A simulation that holds its own model, as a pytree. Lists in it become traced arrays."""
 
     def check(self) -> None:
         """Raises `InputError` if a shape or a value is wrong. It is called before any tracing."""
@@ -45,7 +46,7 @@ class Simulation(Protocol):
 
 
 class TableSimulation(Protocol):
-    """The same for one that takes its model from a table."""
+    """A simulation that takes its model from a table of cached answers."""
 
     @property
     def needs(self) -> tuple[Need, ...]:

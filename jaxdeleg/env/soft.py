@@ -1,4 +1,4 @@
-"""A policy that draws its actions and its verdict, so that its expected utility is smooth."""
+"""A stochastic policy, whose expected utility is differentiable."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,8 +26,8 @@ class SoftPolicy(struct.PyTreeNode):
             stopping and, optionally, one for abstaining. Minus infinity rules an action out. If
             every legal action is ruled out, the policy stops.
         weights: Any pytree.
-        judge: Its options are answer codes or, if its verdict names an agent, the agents.
-        temperature: The verdict is drawn with chances proportional to the judge's probabilities
+        judge: Gives the belief. Its options are answer codes, or agents if its verdict names one.
+        temperature: The verdict is drawn in proportion to the judge's probabilities
             to the power `1 / temperature`. None takes the judge's own verdict, through which no
             gradient flows.
         max_asks: Stop after this many asks.
@@ -57,17 +57,17 @@ class SoftPolicy(struct.PyTreeNode):
     def verdicts(self, view: View, belief: Belief) -> tuple[Float[Array, " option"], Verdict]:
         """Returns the logits of the verdicts that stopping may give, and those verdicts."""
         if self.temperature is None:
-            return jnp.zeros(1), jax.tree.map(lambda each: jnp.asarray(each)[None], belief.verdict)
-        chance, option = belief.probability, jnp.arange(len(belief.probability))
+            return jnp.zeros(1), jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], belief.verdict)
+        probs, option = belief.probability, jnp.arange(len(belief.probability))
         by_agent, leads = belief.verdict.agent != ANY_AGENT, option == belief.leader
         reply = view.answer[jnp.minimum(option, len(view.legal) - 1), 0]
         verdicts = Verdict(
             answer=jnp.where(leads, belief.verdict.answer, jnp.where(by_agent, reply, option)),
-            probability=chance,
+            probability=probs,
             agent=jnp.where(leads, belief.verdict.agent, jnp.where(by_agent, option, ANY_AGENT)),
         )
-        possible = chance > 1e-15  # The second derivative of a smaller one's log overflows.
-        logits = jnp.log(jnp.where(possible, chance, 1)) / jnp.maximum(self.temperature, 1e-6)
+        possible = probs > 1e-15  # The second derivative of a smaller one's log overflows.
+        logits = jnp.log(jnp.where(possible, probs, 1)) / jnp.maximum(self.temperature, 1e-6)
         return jnp.where(possible, logits, jnp.where(leads, NEVER, 2 * NEVER)), verdicts
 
     def init(self, view: View, key: PRNGKeyArray) -> PRNGKeyArray:
@@ -83,4 +83,4 @@ class SoftPolicy(struct.PyTreeNode):
     def verdict(self, memory: PRNGKeyArray, view: View) -> Verdict:
         logits, verdicts = self.verdicts(view, self.judge(view))
         drawn = jax.random.categorical(memory, logits)
-        return jax.tree.map(lambda each: each[drawn], verdicts)
+        return jax.tree.map(lambda leaf: leaf[drawn], verdicts)

@@ -14,7 +14,7 @@ from jaxdeleg.tables.arrays import Items
 
 
 class Feedback(struct.PyTreeNode):
-    """What an online policy is told of a past item: means over paid cells, and 0 elsewhere.
+    """Bandit feedback on a past item: each agent's means over paid cells, or 0 if not asked.
 
     Attributes:
         labelled: Whether the item was audited. If not, all scores are 0.
@@ -56,15 +56,19 @@ def stream(
     audited: Bool[ArrayLike, "#item"] = True,
     budget: Float[ArrayLike, ""] | None = None,
 ) -> tuple[Any, Episode]:
-    """Plays each item through `rollout`, and hands out feedback as it falls due.
+    """Plays the items in order, and updates the policy as feedback on earlier ones arrives.
 
     Args:
-        delay: Item `s` is heard of before item `t` if `s + delay[s] < t`.
+        policy: The policy before the first item.
+        items: The items, in the order of their arrival.
+        params: The environment's parameters.
+        key: The randomness of the policy.
+        delay: Feedback on item `s` arrives before item `t` if `s + delay[s] < t`.
         audited: The items whose label is ever revealed.
-        budget: For all items together. An agent is legal while its expected cost fits the rest.
+        budget: For all items together. An agent is legal while its expected cost fits what is left.
 
     Returns:
-        The policy after all feedback due by the end, and the episodes.
+        The policy after all feedback that is due by the end, and the episodes.
     """
     count = len(items)
     due = jnp.arange(count) + delay
@@ -74,37 +78,39 @@ def stream(
         item = items[index]
         latency = jnp.zeros_like(item.cost) if item.latency is None else item.latency
         score, cost, latency = (
-            (each * paid).sum(-1) / paid.sum(-1).clip(1)
-            for each in (item.score * audited[index], item.cost, latency)
+            (cells * paid).sum(-1) / paid.sum(-1).clip(1)
+            for cells in (item.score * audited[index], item.cost, latency)
         )
         return Feedback(paid.any(-1), score, cost, latency, audited[index], item.features, memo)
 
     def play(carry: tuple[Any, ...], now: Array) -> tuple[tuple[Any, ...], Episode]:
-        policy, heard, log, spent = carry
+        policy, delivered, log, spent = carry
         begin_key, play_key = jax.random.split(jax.random.fold_in(key, now))
         policy, memo = policy.begin(begin_key)
-        terms = params
+        item_params = params
         if budget is not None:
             most = jnp.inf if params.budget is None else params.budget
-            terms = params.replace(budget=jnp.minimum(budget - spent, most))
-        episode = rollout(policy, items[now], terms, play_key)
+            item_params = params.replace(budget=jnp.minimum(budget - spent, most))
+        episode = rollout(policy, items[now], item_params, play_key)
         log = jax.tree.map(
-            lambda all_, new: all_.at[now].set(new), log, (episode.paid_at >= 0, memo)
+            lambda column, new: column.at[now].set(new), log, (episode.paid_at >= 0, memo)
         )
 
-        def hear(carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        def deliver(carry: tuple[Any, Array]) -> tuple[Any, Array]:
             index = queue[carry[1]]
-            entry = jax.tree.map(lambda each: each[index], log)
+            entry = jax.tree.map(lambda leaf: leaf[index], log)
             return carry[0].learn(feedback(index, *entry)), carry[1] + 1
 
-        policy, heard = jax.lax.while_loop(
-            lambda carry: (carry[1] < count) & (due[queue[carry[1]]] <= now), hear, (policy, heard)
+        policy, delivered = jax.lax.while_loop(
+            lambda carry: (carry[1] < count) & (due[queue[carry[1]]] <= now),
+            deliver,
+            (policy, delivered),
         )
-        return (policy, heard, log, spent + episode.cost), episode
+        return (policy, delivered, log, spent + episode.cost), episode
 
     policy, memo = jax.tree.map(jnp.asarray, policy.begin(key))
     entry = items.available[0], memo
-    log = jax.tree.map(lambda each: jnp.zeros((count, *each.shape), each.dtype), entry)
+    log = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), entry)
     start = policy, jnp.array(0), log, jnp.zeros((), items.cost.dtype)
     (policy, *_), episodes = jax.lax.scan(play, start, jnp.arange(count))
     return policy, episodes

@@ -11,10 +11,10 @@ from jaxdeleg.tables.arrays import Items
 
 
 class EnvParams(struct.PyTreeNode):
-    """The terms of an episode. All are traced, so they can be swept with `vmap`.
+    """The environment's parameters. All are traced, so they can be swept with `vmap`.
 
     Attributes:
-        cost_weight: What one call to the dearest agent is worth, in accuracy.
+        cost_weight: The accuracy that one would give up to save one call to the dearest agent.
         cost_scale: The dearest agent's mean cost on the training items.
         expected_cost: Each agent's mean cost on the training items.
         budget: An agent may be asked only if its expected cost fits what is left of this, per
@@ -32,7 +32,7 @@ class EnvParams(struct.PyTreeNode):
 
     @classmethod
     def of(cls, train: Items, cost_weight: Float[ArrayLike, ""] = 0.0) -> Self:
-        """Returns unlimited terms, with the costs seen on the training items."""
+        """Returns parameters with the training items' mean costs, and no limits."""
         expected = train.agent_means(train.cost)
         dearest = expected.max()
         return cls(cost_weight, jnp.where(dearest > 0, dearest, 1.0), expected)
@@ -42,15 +42,15 @@ class EnvParams(struct.PyTreeNode):
         return cost / self.cost_scale * self.cost_weight
 
     def of_agents(self, agents: Int[Array, " kept"]) -> Self:
-        """Returns the same terms for only the given agents."""
+        """Returns the same parameters for only the given agents."""
         return self.replace(expected_cost=self.expected_cost[agents])
 
 
 class View(Evidence):
-    """All that a policy may know of an item: the paid cells, and what it can do next.
+    """The observation: all that a policy may know of an item, which is the cells it has paid for.
 
     Attributes:
-        legal: The agents that have another sample, at a price that fits the budget.
+        legal: The action mask: agents that have another sample, at a price that fits the budget.
         spent: The bill so far, in the user's units.
     """
 
@@ -89,7 +89,7 @@ class Action(struct.PyTreeNode):
 
     @classmethod
     def numbered(cls, action: Int[ArrayLike, ""], view: View) -> Self:
-        """Reads an index into the agents, then stopping, then abstaining; otherwise as `one`."""
+        """Decodes a flat action index: first the agents, then stopping, then abstaining."""
         stops, abstains = action == len(view.legal), action == len(view.legal) + 1
         return cls.one(jnp.where(stops | abstains, -1, action), view).replace(abstain=abstains)
 
@@ -124,7 +124,7 @@ class Info(struct.PyTreeNode):
 
 
 class Episode(struct.PyTreeNode):
-    """What came of one item.
+    """The outcome of one item's episode.
 
     Attributes:
         utility: The sum of the rewards.

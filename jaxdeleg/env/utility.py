@@ -1,4 +1,4 @@
-"""`expected_utility`: the simulator as a term in someone else's loss."""
+"""`expected_utility`: a differentiable utility, to use as a term in a loss."""
 
 import itertools
 import math
@@ -13,7 +13,13 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxdeleg.checks import check_count, check_shape, check_size
-from jaxdeleg.env.expectation import Path, draw_path, estimate_utility, exact_utility, state_space
+from jaxdeleg.env.expectation import (
+    SampledPath,
+    draw_path,
+    estimate_utility,
+    exact_utility,
+    state_space,
+)
 from jaxdeleg.env.histories import count_histories
 from jaxdeleg.env.play import map_items
 from jaxdeleg.env.protocols import Policy
@@ -28,7 +34,7 @@ MAX_STATES = 20_000
 BATCH_STATES = 1 << 15
 """About this many states are in memory at a time, also while differentiating."""
 
-Chances = dict[int, Float[Array, "*item class"]]
+ClassProbabilities = dict[int, Float[Array, "*item class"]]
 
 
 def expected_utility(
@@ -49,24 +55,44 @@ def expected_utility(
     Args:
         policy: A `SoftPolicy`, or any other policy, whose choices are then constants. If such a
             policy uses its key, only `draws` averages over that.
+        items: A batch of items, as from `Items.of(table)`.
+        params: The environment's parameters.
         prices: Each agent's price for a call, in place of the items' costs.
         probabilities: For some agents, by position, the chance of each class on each item. Their
             cached answers are replaced by draws from these, scored against the label, with the
             drawn class's chance as their confidence. Rows are scaled to sum to 1.
-        draws: None gives the exact value. A number gives an estimate from so many paths for each
+        draws: None gives the exact value. A number gives an estimate from that many paths for each
             item, unbiased in value and gradient. From 2 on, the paths are each other's baseline.
         key: The randomness of the draws.
+
+    Returns:
+        The mean over items of the expected score less the weighted cost, as a scalar.
 
     Raises:
         InputError: If an argument does not fit the items, or the exact value needs more than
             `MAX_STATES` states for an item.
+
+    Example:
+        >>> import jax
+        >>> import jax.numpy as jnp
+        >>> import jaxdeleg as jd
+        >>> items = jd.env.Items.of(jd.tables.synthetic([1.0], items=8))  # Always right.
+        >>> params = jd.env.EnvParams.of(items, cost_weight=0.2)
+        >>> judge = jd.judges.WeightedJudge.fit(items)
+        >>> def utility(logits):  # For asking the one agent, and for stopping.
+        ...     policy = jd.env.SoftPolicy(lambda w, view, belief: w, logits, judge, None)
+        ...     return jd.expected_utility(policy, items, params)
+        >>> value, gradient = jax.value_and_grad(utility)(jnp.zeros(2))
+        >>> round(float(value), 3), round(float(gradient[0]), 3)  # It asks half the time.
+        (0.4, 0.2)
     """
     if not (isinstance(items, Items) and items.answer.ndim == 3 and len(items)):
         raise InputError("items must be a batch of one or more, as from jaxdeleg.env.Items.of")
     if isinstance(policy, SoftPolicy) and policy.max_asks is not None:
         check_count("max_asks", policy.max_asks)
-    chances = {
-        agent: _checked_chances(agent, each, items) for agent, each in (probabilities or {}).items()
+    checked = {
+        agent: _checked_probabilities(agent, given, items)
+        for agent, given in (probabilities or {}).items()
     }
     params = params.replace(cost_scale=stop_gradient(params.cost_scale))
     if prices is not None:
@@ -77,21 +103,23 @@ def expected_utility(
     if (draws is None) != (key is None):
         raise InputError("give both draws and key for an estimate, or neither for the exact value")
     if draws is None:
-        return _exact(policy, items, params, chances, _checked_states(policy, items, len(chances)))
+        return _exact(policy, items, params, checked, _checked_states(policy, items, len(checked)))
     check_count("draws", draws)
-    return _estimate(policy, items, params, chances, key, draws)
+    return _estimate(policy, items, params, checked, key, draws)
 
 
 @partial(jax.jit, static_argnames="states")
-def _exact(policy: Policy, items: Items, params: EnvParams, chances: Chances, states: int) -> Array:
-    shape = (len(chances), items.num_samples)
+def _exact(
+    policy: Policy, items: Items, params: EnvParams, probs: ClassProbabilities, states: int
+) -> Array:
+    shape = (len(probs), items.num_samples)
     choices = list(itertools.product(range(items.schema.num_classes), repeat=math.prod(shape)))
     outcomes = np.array(choices, np.int32).reshape(len(choices), *shape)
 
     def of_item(item: Items, index: Array) -> Array:
         def given(answers: Array) -> Array:
-            changed, chance = _answered(item, _row(chances, index), answers)
-            return chance.prod() * exact_utility(policy, changed, params)
+            changed, likelihood = _with_answers(item, _row(probs, index), answers)
+            return likelihood.prod() * exact_utility(policy, changed, params)
 
         return jax.vmap(given)(jnp.asarray(outcomes)).sum()
 
@@ -100,20 +128,27 @@ def _exact(policy: Policy, items: Items, params: EnvParams, chances: Chances, st
 
 @partial(jax.jit, static_argnames="draws")
 def _estimate(
-    policy: Policy, items: Items, params: EnvParams, chances: Chances, key: PRNGKeyArray, draws: int
+    policy: Policy,
+    items: Items,
+    params: EnvParams,
+    probs: ClassProbabilities,
+    key: PRNGKeyArray,
+    draws: int,
 ) -> Array:
     def of_item(item: Items, index: Array) -> Array:
-        own = _row(chances, index)
+        own = _row(probs, index)
 
-        def draw(key: PRNGKeyArray) -> Path:
+        def draw(key: PRNGKeyArray) -> SampledPath:
             answer_key, path_key = jax.random.split(key)
             answers = jnp.zeros((0, item.num_samples), int)
             if own:
                 logits = jnp.log(stop_gradient(jnp.stack(list(own.values()))))[:, None]
                 shape = (len(own), item.num_samples)
                 answers = jax.random.categorical(answer_key, logits, shape=shape)
-            changed, chance = _answered(item, own, answers)
-            return draw_path(policy, changed, chance / stop_gradient(chance), params, path_key)
+            changed, likelihood = _with_answers(item, own, answers)
+            return draw_path(
+                policy, changed, likelihood / stop_gradient(likelihood), params, path_key
+            )
 
         keys = jax.random.split(jax.random.fold_in(key, index), draws)
         return estimate_utility(jax.vmap(draw)(keys))
@@ -123,35 +158,35 @@ def _estimate(
 
 
 def _mean(of_item: Callable[[Items, Array], Array], items: Items, states: int) -> Array:
-    """Averages over items, in batches that are computed again for `grad` instead of stored."""
+    """Averages over items in batches, which `grad` recomputes instead of storing."""
     batch = max(BATCH_STATES // states, 1)
     if len(items) <= batch:
         return jax.vmap(of_item)(items, jnp.arange(len(items))).mean()
     return map_items(jax.checkpoint(of_item), items, max_batch=batch).mean()
 
 
-def _row(chances: Chances, index: Array) -> Chances:
-    return {agent: each[index] / each[index].sum() for agent, each in chances.items()}
+def _row(probs: ClassProbabilities, index: Array) -> ClassProbabilities:
+    return {agent: rows[index] / rows[index].sum() for agent, rows in probs.items()}
 
 
-def _answered(
-    item: Items, chances: Chances, answers: Int[Array, "drawn sample"]
+def _with_answers(
+    item: Items, probs: ClassProbabilities, answers: Int[Array, "drawn sample"]
 ) -> tuple[Items, Float[Array, "agent sample"]]:
-    """Returns the item with some agents' answers replaced, and each cell's chance of its answer."""
-    chance = jnp.ones_like(item.score)
-    for (agent, row), answer in zip(chances.items(), answers, strict=True):
+    """Returns the item with some agents' answers replaced, and each cell's likelihood."""
+    likelihood = jnp.ones_like(item.score)
+    for (agent, row), answer in zip(probs.items(), answers, strict=True):
         cells = item.available & (jnp.arange(item.num_agents)[:, None] == agent)
-        chance = chance.at[agent].set(row[answer].astype(chance.dtype))
+        likelihood = likelihood.at[agent].set(row[answer].astype(likelihood.dtype))
         item = item.replace(
             answer=jnp.where(cells, answer.astype(item.answer.dtype), item.answer),
             score=jnp.where(cells, answer == item.label, item.score),
         )
         if item.confidence is not None:
-            item = item.replace(confidence=jnp.where(cells, chance, item.confidence))
-    return item, chance
+            item = item.replace(confidence=jnp.where(cells, likelihood, item.confidence))
+    return item, likelihood
 
 
-def _checked_chances(agent: int, given: ArrayLike, items: Items) -> Array:
+def _checked_probabilities(agent: int, given: ArrayLike, items: Items) -> Array:
     if not (isinstance(agent, Integral) and 0 <= agent < items.num_agents):
         raise InputError(
             f"probabilities are keyed by an agent's position, 0 to {items.num_agents - 1}, "
@@ -159,15 +194,15 @@ def _checked_chances(agent: int, given: ArrayLike, items: Items) -> Array:
         )
     if not items.schema.num_classes:
         raise InputError("probabilities need a table whose answers are classes")
-    name, chances = f"probabilities[{agent}]", jnp.asarray(given, float)
-    check_shape(name, chances, item=len(items), classes=items.schema.num_classes)
+    name, probs = f"probabilities[{agent}]", jnp.asarray(given, float)
+    check_shape(name, probs, item=len(items), classes=items.schema.num_classes)
     if not isinstance(given, jax.core.Tracer):
         values = np.asarray(given)
         if not (np.isfinite(values).all() and (values >= 0).all() and values.any(-1).all()):
             raise InputError(f"{name} must be finite and 0 or more, and no row may be all 0")
     if not isinstance(items.label, jax.core.Tracer) and NO_ANSWER in np.asarray(items.label):
         raise InputError("probabilities need a label on every item, to score the drawn answers")
-    return jnp.where(chances < 0, jnp.nan, chances)
+    return jnp.where(probs < 0, jnp.nan, probs)
 
 
 def _checked_states(policy: Policy, items: Items, drawn_agents: int) -> int:

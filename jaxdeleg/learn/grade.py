@@ -11,13 +11,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxdeleg import env
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Metrics, Need, Verdict, View
 from jaxdeleg.judges import SoloJudge
-from jaxdeleg.judges.voting.weighted_vote import weighted_vote
 from jaxdeleg.learn.rl.networks import QNetwork
 from jaxdeleg.learn.rl.policy_gradient import clipped_loss, group_advantage
 from jaxdeleg.numerics.descent import minimise
 from jaxdeleg.policies.projection import Projection, edges
 from jaxdeleg.policies.ranking import ranks
 from jaxdeleg.policies.routers.by_accuracy import vote_weight
+from jaxdeleg.policies.routers.routing import backed_vote
 from jaxdeleg.policies.shortlisted import OnShortlist
 
 TIERS = 3
@@ -26,7 +26,9 @@ DROPPED = 1e-6
 
 
 class GatePolicy(Memoryless, struct.PyTreeNode):
-    """Opens the gates whose logit is positive: an ask and a keep for each agent, then go-on.
+    """A network of binary gates: "ask" and "keep" for each agent, and one to continue.
+
+    A gate is open if its logit is positive.
 
     Attributes:
         tier: Agents of one tier are asked at once, the cheapest tier first.
@@ -46,9 +48,9 @@ class GatePolicy(Memoryless, struct.PyTreeNode):
 
     def observe(self, view: View) -> Float[Array, " feature"]:
         asked, answer = view.asked[:, 0], view.answer[:, 0]
-        allies = ((answer == answer[:, None]) & (answer >= 0)).sum(1) / asked.sum().clip(1)
+        agreement = ((answer == answer[:, None]) & (answer >= 0)).sum(1) / asked.sum().clip(1)
         features = [] if view.features is None else [view.features]
-        return jnp.concatenate([asked, allies, self.solo(view).probability, *features])
+        return jnp.concatenate([asked, agreement, self.solo(view).probability, *features])
 
     def logits(self, features: Array) -> Float[Array, "*batch gate"]:
         return jnp.asarray(self.network.apply(self.weights, features))[..., 0, :]
@@ -56,7 +58,7 @@ class GatePolicy(Memoryless, struct.PyTreeNode):
     def follow(
         self, gates: Bool[Array, " gate"], view: View
     ) -> tuple[Action, Bool[Array, " gate"]]:
-        """Asks the next tier in which a gate is open. Also marks the gates that had a say."""
+        """Asks the next tier with an open gate. Also marks the gates that affected that."""
         reached = jnp.where(view.asked[:, 0], self.tier, -1).max()
         ahead = view.legal & (self.tier > reached)
         goes_on = gates[-1] | (reached < 0)
@@ -69,17 +71,18 @@ class GatePolicy(Memoryless, struct.PyTreeNode):
     def vote(self, gates: Bool[Array, " gate"], view: View) -> Verdict:
         alone = self.solo(view).probability
         weight = vote_weight(alone) * jnp.where(gates[len(alone) : -1], 1, DROPPED)
-        verdict = weighted_vote(view, weight, self.solo.schema).verdict
-        return verdict.replace(probability=((view.answer[:, 0] == verdict.answer) * alone).max())
+        return backed_vote(view, weight, alone, self.solo.schema)
 
 
 @dataclass(frozen=True)
 class Grade(OnShortlist):
-    """Trains the gates by clipped policy gradient, with `rollouts` of each item as a group.
+    """GRADE-style gates, trained by clipped policy gradient with group-relative advantages.
 
     Attributes:
-        floor: Added to a group's deviation. Near 0, as published, a small saving in a group that
-            is all right or all wrong counts as much as a right answer, and cheap agents win.
+        floor: Added to a group's standard deviation. Near 0, as published, a small saving in a
+            group that is all right or all wrong counts as much as a right answer, and cheap agents
+            win.
+        rollouts: The episodes on each item, which form one group.
     """
 
     floor: float = 0.5
@@ -114,9 +117,9 @@ class Grade(OnShortlist):
             return group_advantage(reward.sum(-1), self.floor)[..., None, None], *steps
 
         def loss(weights: Any, batch: tuple[Array, ...]) -> Array:
-            advantage, features, gates, acted, before = batch
-            now = _log_chance(policy.replace(weights=weights).logits(features), gates)
-            return (acted * clipped_loss(now - before, advantage)).sum((2, 3)).mean()
+            advantage, features, gates, acted, old_log_prob = batch
+            log_prob = _log_prob(policy.replace(weights=weights).logits(features), gates)
+            return (acted * clipped_loss(log_prob - old_log_prob, advantage)).sum((2, 3)).mean()
 
         weights = minimise(
             loss,
@@ -133,7 +136,7 @@ class Grade(OnShortlist):
 def _play(
     policy: GatePolicy, params: EnvParams, item: Items, noise: Float[Array, "step gate"]
 ) -> tuple[Array, ...]:
-    """Returns each step's reward, observation, gates, those that acted, and their log chances."""
+    """Returns each step's reward, observation, gates, those that acted, and log probabilities."""
 
     def advance(state: env.State, noise: Array) -> tuple[env.State, tuple[Array, ...]]:
         features = policy.observe(state.view)
@@ -141,10 +144,10 @@ def _play(
         gates = logits + noise > 0
         action, acted = policy.follow(gates, state.view)
         after, reward, _ = env.step(state, action, policy.vote(gates, state.view), params)
-        return after, (reward, features, gates, acted & ~state.done, _log_chance(logits, gates))
+        return after, (reward, features, gates, acted & ~state.done, _log_prob(logits, gates))
 
     return jax.lax.scan(advance, env.reset(item, params), noise)[1]
 
 
-def _log_chance(logits: Array, gates: Array) -> Array:
+def _log_prob(logits: Array, gates: Array) -> Array:
     return jax.nn.log_sigmoid(jnp.where(gates, logits, -logits))

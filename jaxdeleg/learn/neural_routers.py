@@ -67,11 +67,14 @@ class NeuralRouter(OnShortlist):
     def project(self, train: Items) -> tuple[Projection, Items]:
         return components(train, self.width)
 
-    def loss(self, scores: Array, drawn: Array, item: Items, p: Any, key: PRNGKeyArray) -> Array:
+    def loss(
+        self, scores: Array, old_scores: Array, item: Items, p: Any, key: PRNGKeyArray
+    ) -> Array:
         """Returns one item's loss.
 
         Args:
-            scores: The network's outputs, and `drawn` those when the batch was drawn.
+            scores: The network's outputs.
+            old_scores: Its outputs when the batch was sampled.
             p: Each agent's class probabilities, if the policy pools them.
         """
         raise NotImplementedError
@@ -85,20 +88,19 @@ class NeuralRouter(OnShortlist):
 
         def draw(weights: Any, key: PRNGKeyArray) -> tuple[Any, ...]:
             keys = jax.random.split(key, self.batch + 1)
-            return (
-                weights,
-                items[jax.random.randint(keys[0], (self.batch,), 0, len(items))],
-                keys[1:],
-            )
+            rows = jax.random.randint(keys[0], (self.batch,), 0, len(items))
+            return weights, items[rows], keys[1:]
 
-        def one(weights: Any, old: Any, item: Items, key: PRNGKeyArray) -> Array:
-            now, drawn = (policy.replace(weights=w).scores(item.features) for w in (weights, old))
-            everything = Evidence.complete(item)
-            p = policy.solo.class_probabilities(everything) if policy.pooled else None
-            return self.loss(now, drawn, item, p, key)
+        def item_loss(weights: Any, old: Any, item: Items, key: PRNGKeyArray) -> Array:
+            now, old_scores = (
+                policy.replace(weights=w).scores(item.features) for w in (weights, old)
+            )
+            evidence = Evidence.complete(item)
+            p = policy.solo.class_probabilities(evidence) if policy.pooled else None
+            return self.loss(now, old_scores, item, p, key)
 
         def loss(weights: Any, batch: tuple[Any, ...]) -> Array:
-            return jax.vmap(one, (None, None, 0, 0))(weights, *batch).mean()
+            return jax.vmap(item_loss, (None, None, 0, 0))(weights, *batch).mean()
 
         settings = {"batches": self.batches, "learning_rate": self.learning_rate}
         weights = minimise(loss, draw, weights, train_key, epochs=self.epochs, **settings)  # type: ignore[arg-type]
@@ -107,12 +109,20 @@ class NeuralRouter(OnShortlist):
 
 @dataclass(frozen=True)
 class AgentRouter(NeuralRouter):
-    """Matches a softmax of each item's scores. Validation chooses how many agents to ask."""
+    """AgentRouter-style routing: a network learns the softmax of agents' scores, by KL loss.
+
+    The number of agents to ask is chosen on validation items.
+
+    Attributes:
+        temperature: The temperature of that softmax.
+    """
 
     temperature: float = 0.5
     needs: ClassVar[tuple[Need, ...]] = ("features",)
 
-    def loss(self, scores: Array, drawn: Array, item: Items, p: Any, key: PRNGKeyArray) -> Array:
+    def loss(
+        self, scores: Array, old_scores: Array, item: Items, p: Any, key: PRNGKeyArray
+    ) -> Array:
         present = item.available[:, 0]
         target = jax.nn.softmax(item.mean_score() / self.temperature, where=present)
         logs = jax.nn.log_softmax(jnp.where(present, scores, -1e9))
@@ -131,7 +141,7 @@ class AgentRouter(NeuralRouter):
 def smooth_top_k(
     scores: Float[Array, " agent"], noise: Float[Array, "draw agent"], k: int, scale: float
 ) -> Float[Array, " agent"]:
-    """Returns the mean mask of the `k` largest scores under standard normal noise times `scale`."""
+    """Returns the perturbed top-k: the mean mask of the `k` largest of noisy scores."""
     return _top_masks(scores + scale * noise, k).mean(0)
 
 
@@ -147,23 +157,32 @@ def _top_masks(scores: Float[Array, "draw agent"], k: int) -> Float[Array, "draw
     return ((scores[:, None] > scores[..., None]).sum(-1) < k).astype(scores.dtype)
 
 
-def _label_surprise(pooled: Array, item: Items) -> Array:
+def _cross_entropy(pooled: Array, item: Items) -> Array:
     return -(jax.nn.one_hot(item.label, len(pooled)) * jnp.log(pooled)).sum()
 
 
 @dataclass(frozen=True)
 class TopK(NeuralRouter):
-    """Trains the choice of `size` agents on the log loss of their mean class probabilities."""
+    """Chooses `size` agents by a perturbed top-k, trained on their pooled cross-entropy.
+
+    From Kotary, Di Vito and Fioretto, "Differentiable Model Selection for Ensemble Learning".
+
+    Attributes:
+        noise: The standard deviation of the perturbation.
+        draws: The number of perturbations that are averaged.
+    """
 
     size: int = 2
     noise: float = 0.3
     draws: int = 8
     needs: ClassVar[tuple[Need, ...]] = ("features", "classes", "dense")
 
-    def loss(self, scores: Array, drawn: Array, item: Items, p: Any, key: PRNGKeyArray) -> Array:
+    def loss(
+        self, scores: Array, old_scores: Array, item: Items, p: Any, key: PRNGKeyArray
+    ) -> Array:
         unit = scores / jnp.sqrt((scores**2).sum() + 1e-2)
         noise = jax.random.normal(key, (self.draws, len(scores)))
-        return _label_surprise(pool(p, smooth_top_k(unit, noise, self.size, self.noise)), item)
+        return _cross_entropy(pool(p, smooth_top_k(unit, noise, self.size, self.noise)), item)
 
     def fit_shortlist(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
@@ -174,11 +193,13 @@ class TopK(NeuralRouter):
 
 @dataclass(frozen=True)
 class Rlae(NeuralRouter):
-    """Asks every agent, and learns mixture weights for each item.
+    """RLAE-style ensembling: asks every agent, and learns mixture weights for each item.
 
     Attributes:
-        direct: Descend on the mixture's log loss, instead of by clipped policy gradient on
-            right-or-wrong rewards with `draws` Gaussian logits of deviation `spread`.
+        direct: Minimise the mixture's cross-entropy. Otherwise a Gaussian policy over the logits is
+            trained by clipped policy gradient, with a reward of 1 for a right answer.
+        spread: The standard deviation of that policy.
+        draws: Its samples for each item.
     """
 
     direct: bool = False
@@ -187,15 +208,17 @@ class Rlae(NeuralRouter):
     epochs: ClassVar[int] = 2
     needs: ClassVar[tuple[Need, ...]] = ("features", "classes")
 
-    def loss(self, scores: Array, drawn: Array, item: Items, p: Any, key: PRNGKeyArray) -> Array:
+    def loss(
+        self, scores: Array, old_scores: Array, item: Items, p: Any, key: PRNGKeyArray
+    ) -> Array:
         def mixture(logits: Array) -> Array:
             return pool(p, item.available[:, 0] * jax.nn.softmax(logits))
 
         if self.direct:
-            return _label_surprise(mixture(scores), item)
-        logits = drawn + self.spread * jax.random.normal(key, (self.draws, len(scores)))
+            return _cross_entropy(mixture(scores), item)
+        logits = old_scores + self.spread * jax.random.normal(key, (self.draws, len(scores)))
         right = jax.vmap(mixture)(logits).argmax(-1) == item.label
-        log_ratio = ((logits - drawn) ** 2 - (logits - scores) ** 2) / (2 * self.spread**2)
+        log_ratio = ((logits - old_scores) ** 2 - (logits - scores) ** 2) / (2 * self.spread**2)
         return clipped_loss(log_ratio.sum(-1), group_advantage(1.0 * right)).mean()
 
     def fit_shortlist(

@@ -1,6 +1,7 @@
-"""An Economy-of-Minds-style router: bids, payments and bankruptcy decide whom to ask."""
+"""A router in the style of "Economy of Minds": auctions and bankruptcy decide whom to ask."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import jax
@@ -8,7 +9,14 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_choice, check_count, check_number, check_range, check_size
+from jaxdeleg.checks import (
+    check_choice,
+    check_count,
+    check_number,
+    check_numbers,
+    check_range,
+    check_size,
+)
 from jaxdeleg.env import (
     Action,
     EnvParams,
@@ -31,10 +39,10 @@ MAX_HISTORY = 4_000_000
 
 
 class EconomyPolicy(Memoryless, struct.PyTreeNode):
-    """Asks the agent of whoever wins each step, and hands on the last reply.
+    """Auctions each step, asks the winner's agent, and answers with the last reply.
 
     Attributes:
-        backups: If no member can open an item, the first of these agents that can be asked does.
+        backups: The agents in order of preference, for an item on which no member bids.
     """
 
     members: Population
@@ -51,7 +59,10 @@ class EconomyPolicy(Memoryless, struct.PyTreeNode):
         return Verdict(view.answer[last, 0], self.judge(view).probability[last], last)
 
     def _replay(self, view: View) -> tuple[Int[Array, ""], Int[Array, ""]]:
-        """Returns the agent asked last and the one to ask next, or -1. A view holds no order."""
+        """Returns the agent that was asked last and the one to ask next, each -1 if there is none.
+
+        A view does not record the order of asks, so the auctions are run again from the start.
+        """
         asked, chances = view.asked[:, 0], self.judge(view).probability
 
         def sell(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -91,26 +102,30 @@ class History(struct.PyTreeNode):
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Economy:
-    """Members bid for the right to answer. It is a learner for `sweep`, and also a simulation.
+    """A population whose members bid for the right to answer, in the style of "Economy of Minds".
 
-    A winner pays its bid to the winner before it, and pays for its own call. The last one earns
-    the score. Episodes are train items; the frozen members are then billed like any policy.
+    It is a learner for `sweep`, and also a simulation. Each winner pays its bid to the previous
+    winner, and pays for its own call. The last winner earns the score. The population evolves on
+    training items, and is then frozen and billed like any policy.
 
     Attributes:
-        episodes: They are rounded down to a multiple of `snapshots`.
+        slots: The most members.
+        episodes: Training episodes, rounded down to a multiple of `snapshots`.
         steps: The most calls for one item.
         wealth: What a member starts with.
         rent: What each member pays every `rent_interval` episodes.
         increment: A newcomer bids this much above the others, so that it is tried.
-        bids: Afterwards it will "keep" that bid, drop to the "base" bid, or do so until it is
-            richer than at its birth and then bid a `stake` of its "wealth", if that is more.
-        base_bid: Also the least bid for an item's first step. By default it is the average
-            agent's utility on train items.
-        imitation: The chance, in each episode, that an empty slot gets a mutation of the richest.
-        variation: The same for a mutation of the member that failed there.
-        shared: So many of the last winners split the score.
-        reserve: Whether a winner refuses to sell for less than its own chance of being right.
-        snapshots: Of so many evenly spaced populations, the best on validation items is kept.
+        bids: What it bids after that. "keep": the same. "base": `base_bid`. "wealth": `base_bid`,
+            or once it is richer than at birth, the share `stake` of its wealth if that is more.
+        base_bid: Also the lowest bid for an item's first step. By default it is the average agent's
+            utility on training items.
+        imitation: The probability in each episode that an empty slot is filled with a mutation of
+            the richest member.
+        variation: The same, for a mutation of the member that went bankrupt there.
+        shared: The number of last winners who split the score.
+        reserve: Whether a winner refuses to sell for less than its probability of being right.
+        snapshots: The number of evenly spaced populations to keep. The best on validation items
+            becomes the policy.
     """
 
     slots: int = 12
@@ -134,13 +149,14 @@ class Economy:
         check_choice("bids", self.bids, "keep", "base", "wealth")
         check_count("slots", self.slots, most=256)
         check_count("steps", self.steps, most=10)
-        for name in "episodes", "rent_interval", "shared":
-            check_count(name, getattr(self, name))
+        check_count("episodes", self.episodes)
+        check_count("rent_interval", self.rent_interval)
+        check_count("shared", self.shared)
         entries = self.episodes * self.slots
         check_size("The history", entries, "entries", MAX_HISTORY, "Use fewer episodes or slots.")
         check_count("snapshots", self.snapshots, most=self.episodes)
-        for name in "wealth", "rent", "increment", "stake", "imitation", "variation":
-            check_number(name, getattr(self, name), 0)
+        check_numbers(0, wealth=self.wealth, rent=self.rent, increment=self.increment)
+        check_numbers(0, stake=self.stake, imitation=self.imitation, variation=self.variation)
         if self.base_bid is not None:
             check_number("base_bid", self.base_bid, 0)
         check_range("imitation + variation", self.imitation + self.variation, most=1)
@@ -185,58 +201,52 @@ class Economy:
             return mean_utility(policy(members), validation, params, key)
 
         best = jax.lax.map(utility, kept).argmax() if self.snapshots > 1 else 0
-        return policy(jax.tree.map(lambda each: each[best], kept)), history
+        return policy(jax.tree.map(lambda leaf: leaf[best], kept)), history
 
     def _evolve(
         self, cells: Float[Array, "item agent 4"], base: ArrayLike, key: PRNGKeyArray
     ) -> tuple[Population, History]:
         """Returns the snapshots and the history. `cells` holds what `_episode` reads."""
-        (items, agents, _), (first_key, luck_key) = cells.shape, jax.random.split(key)
+        (items, agents, _), (first_key, noise_key) = cells.shape, jax.random.split(key)
         shape = self.snapshots, self.episodes // self.snapshots
-        luck = jax.random.uniform(luck_key, (*shape, 5 + self.steps))
+        uniforms = jax.random.uniform(noise_key, (*shape, 5 + self.steps))
         times = jnp.arange(1, shape[0] * shape[1] + 1).reshape(shape)
 
-        def live(members: Population, now: tuple[Array, Array]) -> tuple[Population, History]:
-            time, luck = now
-            own = cells[(luck[0] * items).astype(int), members.agent]
-            members, winners, score, fees = self._episode(members, own, base, luck[5:])
+        def episode(members: Population, now: tuple[Array, Array]) -> tuple[Population, History]:
+            time, uniforms = now
+            own = cells[(uniforms[0] * items).astype(int), members.agent]
+            members, winners, score, fees = self._episode(members, own, base, uniforms[5:])
             rent = self.rent * (time % self.rent_interval == 0) * members.alive
             members = members.replace(wealth=members.wealth - rent)
             failures = (members.wealth < 0).sum()
-            stranger = Population.drawn(luck[1:3], agents, self.wealth)
-            members = members.renewed(luck[3:5], stranger, self.imitation, self.variation)
+            newcomer = Population.drawn(uniforms[1:3], agents, self.wealth)
+            members = members.renewed(uniforms[3:5], newcomer, self.imitation, self.variation)
             return members, History(winners, members.wealth, score, score - fees, failures)
 
-        def season(members: Population, draws: tuple[Array, Array]) -> tuple[Population, tuple]:
-            members, history = jax.lax.scan(live, members, draws)
+        def segment(members: Population, draws: tuple[Array, Array]) -> tuple[Population, tuple]:
+            members, history = jax.lax.scan(episode, members, draws)
             return members, (members, history)
 
         first = Population.drawn(
             jax.random.uniform(first_key, (2, self.slots)), agents, self.wealth
         )
-        _, (kept, history) = jax.lax.scan(season, first, (times, luck))
-        return kept, jax.tree.map(lambda each: each.reshape(-1, *each.shape[2:]), history)
+        _, (kept, history) = jax.lax.scan(segment, first, (times, uniforms))
+        return kept, jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), history)
 
     def _episode(
-        self, members: Population, own: Float[Array, "slot 4"], base: ArrayLike, luck: Array
+        self, members: Population, own: Float[Array, "slot 4"], base: ArrayLike, tie_breaks: Array
     ) -> tuple[Population, Array, Array, Array]:
         """Plays one item. Returns the members after it, the winners, the score and the fees.
 
         Args:
-            own: For each slot's agent: whether it has a row, its chance, its score and its fee.
+            own: For each slot's agent: availability, probability of being right, score and fee.
         """
         present, chances, scores, fees = own.T
         free, chance, score, sales = present > 0, jnp.array(UNANSWERED), jnp.zeros(()), []
         acted, bid = jnp.zeros_like(free), members.bid
-        for draw in luck:
-            sale = members.sale(
-                free,
-                chance,
-                reserve=self.reserve,
-                opening=base,
-                increment=self.increment,
-                luck=draw,
-            )
+        sell = partial(members.sale, reserve=self.reserve, opening=base, increment=self.increment)
+        for draw in tie_breaks:
+            sale = sell(free, chance, luck=draw)
             sales.append(sale)
             winner = sale.winner
             free &= (members.agent != members.agent[winner]) | (winner < 0)

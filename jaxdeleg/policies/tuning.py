@@ -1,4 +1,4 @@
-"""Chooses among settings of a policy by playing each."""
+"""Grid search over the settings of a policy."""
 
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -16,7 +16,7 @@ MAX_ITEMS = 5000
 
 def grid(*axes: Sequence[float]) -> list[Array]:
     """Returns every combination of the values, as an array for each axis."""
-    return [jnp.array(each) for each in zip(*product(*axes), strict=True)]
+    return [jnp.array(values) for values in zip(*product(*axes), strict=True)]
 
 
 def best_setting(
@@ -26,11 +26,12 @@ def best_setting(
     params: EnvParams,
     key: PRNGKeyArray,
 ) -> P:
-    """Returns the policy with the best utility on up to `MAX_ITEMS` items; of equals, the first.
+    """Returns the policy with the best utility on up to `MAX_ITEMS` items. Ties go to the first.
 
     Args:
         build: Makes a policy from one row of `settings`. If that does not depend on the cost
-            weight, a sweep plays it only once for all weights.
+            weight, a sweep evaluates it only once for all weights.
+        settings: An array for each argument of `build`, as from `grid`.
     """
 
     def play(setting: Sequence[Any]) -> tuple[Array, Array]:
@@ -40,4 +41,4 @@ def best_setting(
 
     reward, cost = jax.lax.map(play, settings)
     best = (reward - params.penalty(cost)).argmax()
-    return build(*(each[best] for each in settings))
+    return build(*(values[best] for values in settings))

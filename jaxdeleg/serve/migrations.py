@@ -102,3 +102,10 @@ def _tag_class_names(node: Any) -> Any:
 @step("cascade-policy", 1)
 def _cascade_without_a_judge(fields: Fields) -> Fields:
     return fields | {"judge": None}
+
+
+@step("dual-averaging-policy", 1)
+@step("evo-route-policy", 1)
+@step("reload-policy", 1)
+def _random_draws_are_called_noise(fields: Fields) -> Fields:
+    return {"noise" if name in ("dice", "luck") else name: value for name, value in fields.items()}

@@ -39,7 +39,7 @@ TYPES = {
     "projection": "policies.projection:Projection",
     "edge-policy": "policies.routers.by_accuracy:EdgePolicy",
     "neighbour-policy": "policies.routers.by_accuracy:NeighbourPolicy",
-    "team-policy": "policies.routers.by_accuracy:TeamPolicy",
+    "team-policy": "policies.routers.by_accuracy:GroupPolicy",
     "cascade-routing-policy": "policies.routers.cascade_routing:CascadeRoutingPolicy",
     "opera-policy": "policies.routers.opera:OperaPolicy",
     "opera-rules": "policies.routers.opera:OperaRules",

@@ -88,7 +88,7 @@ def describe(table: AnswerTable) -> Description:
             accuracy=accuracy[agent],
             cost=cost[agent] or 0.0,
             coverage=float(coverage[agent]),
-            answered=_rounded(answered[agent]),
+            answered=float(answered[agent]),
             latency=latency[agent],
         )
         for agent, name in enumerate(table.agents)
@@ -139,14 +139,10 @@ def _answer_rate(table: AnswerTable) -> np.ndarray:
 
 
 def _means(values: np.ndarray, available: np.ndarray) -> list[float | None]:
-    """Returns `agent_means` as plain floats, and None for an agent without cells."""
+    """Returns `agent_means` to twelve digits, and None for an agent without cells."""
     means = agent_means(values.astype(np.float64, copy=False), available)
     has_cells = available.any((0, 2))
-    return [_rounded(mean) if has else None for mean, has in zip(means, has_cells, strict=True)]
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.12g}")
+    return [float(f"{x:.12g}") if has else None for x, has in zip(means, has_cells, strict=True)]
 
 
 def _plurality_wins(table: AnswerTable) -> float:

@@ -14,7 +14,16 @@ if TYPE_CHECKING:
 
 
 def to_gymnasium(table: AnswerTable, cost_weight: float = 0.1, **options: Any) -> "GymnasiumEnv":
-    """Returns a `gymnasium.Env` on the training items, or on those of another `part`."""
+    """Wraps a table as a Gymnasium environment.
+
+    Args:
+        table: The cached answers.
+        cost_weight: As in `EnvParams`.
+        **options: Those of `Simulator.of`, such as `part`, which is "train" by default.
+
+    Returns:
+        A `gymnasium.Env` with discrete actions. Its `info` holds the action mask.
+    """
     from jaxdeleg.env.adapters.for_gymnasium import GymnasiumEnv
 
     return GymnasiumEnv(Simulator.of(table, cost_weight, **options))
@@ -28,11 +37,17 @@ def to_gymnasium_vector(
     autoreset_mode: Any = "SameStep",
     **options: Any,
 ) -> "GymnasiumVectorEnv":
-    """Returns a `gymnasium.vector.VectorEnv` on the training items, or on those of another `part`.
+    """Wraps a table as a Gymnasium vector environment.
 
     Args:
+        table: The cached answers.
+        cost_weight: As in `EnvParams`.
         num_envs: The episodes that run side by side, in one compiled call.
         autoreset_mode: "SameStep" or "NextStep", or that member of `AutoresetMode`.
+        **options: Those of `Simulator.of`, such as `part`, which is "train" by default.
+
+    Returns:
+        A `gymnasium.vector.VectorEnv`.
     """
     from jaxdeleg.env.adapters.for_gymnasium import GymnasiumVectorEnv
 
@@ -42,7 +57,16 @@ def to_gymnasium_vector(
 def to_gymnax(
     table: AnswerTable, cost_weight: float = 0.1, **options: Any
 ) -> tuple["GymnaxEnv", Simulator]:
-    """Returns a gymnax environment and its params, on the training items or another `part`."""
+    """Wraps a table as a gymnax environment.
+
+    Args:
+        table: The cached answers.
+        cost_weight: As in `EnvParams`.
+        **options: Those of `Simulator.of`, such as `part`, which is "train" by default.
+
+    Returns:
+        The environment and its params, as `gymnax.make` does.
+    """
     from jaxdeleg.env.adapters.for_gymnax import GymnaxEnv
 
     simulator = Simulator.of(table, cost_weight, **options)
@@ -50,7 +74,16 @@ def to_gymnax(
 
 
 def to_rejax(table: AnswerTable, cost_weight: float = 0.1, **options: Any) -> "RejaxEnv":
-    """Returns an `env` for rejax's `create`, on the training items or those of another `part`."""
+    """Wraps a table as an environment for rejax.
+
+    Args:
+        table: The cached answers.
+        cost_weight: As in `EnvParams`.
+        **options: Those of `Simulator.of`, such as `part`, which is "train" by default.
+
+    Returns:
+        What to pass as `env` to the `create` of a rejax algorithm.
+    """
     from jaxdeleg.env.adapters.for_gymnax import RejaxEnv
 
     return RejaxEnv(Simulator.of(table, cost_weight, **options))

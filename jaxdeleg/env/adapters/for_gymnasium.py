@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 from jaxtyping import Array, Bool, Int
 
 from jaxdeleg.checks import check_choice, check_count
-from jaxdeleg.env.adapters.simulator import Playing, Simulator
+from jaxdeleg.env.adapters.simulator import Simulator, SimulatorState
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.solving import select
 
@@ -25,7 +25,7 @@ class GymnasiumEnv(gymnasium.Env):
     def __init__(self, simulator: Simulator) -> None:
         self.simulator = simulator
         self.observation_space, self.action_space = _spaces(simulator)
-        self._state: Playing | None = None
+        self._state: SimulatorState | None = None
         self._mask = np.ones(simulator.num_actions, bool)
 
     def reset(
@@ -36,7 +36,7 @@ class GymnasiumEnv(gymnasium.Env):
         index = (options or {}).get("item", self.np_random.integers(count))
         check_count("item", index, 0, count - 1)
         observation, self._state = self.simulator.start(np.int32(index))
-        return self._shown(np.array(observation))
+        return self._with_mask(np.array(observation))
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self._state is None:
@@ -44,7 +44,7 @@ class GymnasiumEnv(gymnasium.Env):
         state, packed = _step(self.simulator, self._state, _checked_actions(action, ()))
         observation, reward, terminated, truncated, parts = _unpack(np.array(packed))
         self._state = None if terminated or truncated else state
-        observation, info = self._shown(observation)
+        observation, info = self._with_mask(observation)
         info |= {name: value.item() for name, value in parts.items()}
         return observation, float(reward), bool(terminated), bool(truncated), info
 
@@ -52,7 +52,7 @@ class GymnasiumEnv(gymnasium.Env):
         """Returns the actions that are legal now."""
         return self._mask.copy()
 
-    def _shown(self, observation: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    def _with_mask(self, observation: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         self._mask = np.asarray(self.simulator.action_mask(observation))
         return observation, {"action_mask": self._mask.astype(np.int8)}
 
@@ -61,7 +61,7 @@ class GymnasiumVectorEnv(VectorEnv):
     """Many episodes in one compiled call, each reset by itself when it ends."""
 
     def __init__(self, simulator: Simulator, num_envs: int, autoreset_mode: Any) -> None:
-        mode = getattr(autoreset_mode, "value", autoreset_mode)
+        mode = autoreset_mode.value if isinstance(autoreset_mode, AutoresetMode) else autoreset_mode
         check_choice("autoreset_mode", mode, "SameStep", "NextStep")
         check_count("num_envs", num_envs, 1, MAX_ENVS)
         self.simulator, self.num_envs = simulator, num_envs
@@ -70,7 +70,7 @@ class GymnasiumVectorEnv(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._same_step = mode == "SameStep"
-        self._states: Playing | None = None
+        self._states: SimulatorState | None = None
         self._mask = np.ones((num_envs, simulator.num_actions), bool)
 
     def reset(
@@ -80,7 +80,7 @@ class GymnasiumVectorEnv(VectorEnv):
             raise InputError(f"the vector environment takes no options, not {list(options)}")
         super().reset(seed=seed)
         observations, self._states = _start_all(self.simulator, self._draw_items())
-        return self._shown(np.array(observations), {})
+        return self._with_mask(np.array(observations), {})
 
     def step(self, actions: Any) -> tuple[Any, ...]:
         if self._states is None:
@@ -90,10 +90,12 @@ class GymnasiumVectorEnv(VectorEnv):
             self.simulator, self._states, actions, self._draw_items(), self._same_step
         )
         last, rewards, terminated, truncated, parts = _unpack(np.array(packed))
-        observations, info = self._shown(np.array(observations), parts)
+        observations, info = self._with_mask(np.array(observations), parts)
         ended = terminated | truncated
         if self._same_step and ended.any():
-            info |= _marked({"final_obs": last, "final_info": _marked(parts, ended)}, ended)
+            info |= _with_info_masks(
+                {"final_obs": last, "final_info": _with_info_masks(parts, ended)}, ended
+            )
         return observations, rewards, terminated, truncated, info
 
     def action_masks(self) -> np.ndarray:
@@ -104,10 +106,10 @@ class GymnasiumVectorEnv(VectorEnv):
         count = len(self.simulator.items)
         return self.np_random.integers(count, size=self.num_envs, dtype=np.int32)
 
-    def _shown(self, observations: np.ndarray, parts: dict[str, Any]) -> tuple[np.ndarray, Any]:
+    def _with_mask(self, observations: np.ndarray, parts: dict[str, Any]) -> tuple[np.ndarray, Any]:
         self._mask = np.asarray(self.simulator.action_mask(observations))
         entries = {**parts, "action_mask": self._mask.astype(np.int8)}
-        return observations, _marked(entries, np.ones(self.num_envs, bool))
+        return observations, _with_info_masks(entries, np.ones(self.num_envs, bool))
 
 
 def _spaces(simulator: Simulator) -> tuple[gymnasium.Space, gymnasium.Space]:
@@ -126,14 +128,16 @@ def _checked_actions(actions: Any, shape: tuple[int, ...]) -> np.ndarray:
     return np.where(narrow == actions, narrow, -1)
 
 
-def _marked(entries: dict[str, Any], present: np.ndarray) -> dict[str, Any]:
+def _with_info_masks(entries: dict[str, Any], present: np.ndarray) -> dict[str, Any]:
     """Adds Gymnasium's `_name` masks, which say what episodes have each entry."""
     return entries | {f"_{name}": present.copy() for name in entries}
 
 
 @jax.jit
-def _step(simulator: Simulator, state: Playing, action: Int[Array, ""]) -> tuple[Playing, Array]:
-    """Packs all that the caller gets into one array, as each transfer to the host is slow."""
+def _step(
+    simulator: Simulator, state: SimulatorState, action: Int[Array, ""]
+) -> tuple[SimulatorState, Array]:
+    """Steps, and packs all results into one array, because each transfer to the host is slow."""
     observation, after, reward, info = simulator.step(state, action)
     flags = jnp.stack([after.episode.terminated, after.episode.truncated]) & ~state.episode.done
     parts = jnp.stack([reward, *flags, info["score"], info["cost"], info["illegal"]])
@@ -151,14 +155,16 @@ _start_all = jax.jit(jax.vmap(Simulator.start, (None, 0)))
 
 @partial(jax.jit, static_argnames="same_step")
 def _step_all(
-    simulator: Simulator, states: Playing, actions: Array, indices: Array, same_step: bool
-) -> tuple[Playing, Array, Array]:
-    def advance(state: Playing, action: Array, index: Array) -> tuple[Playing, Array, Array]:
+    simulator: Simulator, states: SimulatorState, actions: Array, indices: Array, same_step: bool
+) -> tuple[SimulatorState, Array, Array]:
+    def advance(
+        state: SimulatorState, action: Array, index: Array
+    ) -> tuple[SimulatorState, Array, Array]:
         after, packed = _step(simulator, state, action)
         restart: Bool[Array, ""] = (after if same_step else state).episode.done
         fresh = simulator.start(index)
-        going = packed[: len(fresh[0])].astype(jnp.float32), after
-        observation, after = select(restart, fresh, going)
+        continued = packed[: len(fresh[0])].astype(jnp.float32), after
+        observation, after = select(restart, fresh, continued)
         return after, packed, observation
 
     return jax.vmap(advance)(states, actions, indices)

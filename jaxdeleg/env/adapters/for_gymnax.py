@@ -1,15 +1,15 @@
-"""The simulator as a gymnax environment, and in the older form of one that rejax takes."""
+"""The simulator as a gymnax environment, also with the older interface that rejax expects."""
 
 from typing import Any
 
 from gymnax.environments import environment, spaces
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdeleg.env.adapters.simulator import Observation, Playing, Simulator
+from jaxdeleg.env.adapters.simulator import Observation, Simulator, SimulatorState
 
 
 class GymnaxEnv(environment.Environment):
-    """Its params are a `Simulator`. A step resets an ended episode, as gymnax's do.
+    """A gymnax environment whose params are a `Simulator`. It resets automatically.
 
     `info["action_mask"]` belongs to the returned observation, also after a reset.
     """
@@ -41,37 +41,39 @@ class GymnaxEnv(environment.Environment):
         return self._simulator.action_mask(observation)
 
     def step(
-        self, key: PRNGKeyArray, state: Playing, action: Any, params: Simulator | None = None
+        self, key: PRNGKeyArray, state: SimulatorState, action: Any, params: Simulator | None = None
     ) -> tuple[Any, ...]:
         observation, state, *others, info = super().step(key, state, action, params)
         mask = self._simulator.legal_actions(state.episode.view)
         return observation, state, *others, {**info, "action_mask": mask}
 
-    def reset_env(self, key: PRNGKeyArray, params: Simulator) -> tuple[Observation, Playing]:
+    def reset_env(self, key: PRNGKeyArray, params: Simulator) -> tuple[Observation, SimulatorState]:
         return params.reset(key)
 
     def step_env(
-        self, key: PRNGKeyArray, state: Playing, action: Any, params: Simulator
+        self, key: PRNGKeyArray, state: SimulatorState, action: Any, params: Simulator
     ) -> tuple[Any, ...]:
         observation, state, reward, info = params.step(state, action)
         return observation, state, reward, state.episode.terminated, info
 
-    def get_obs(self, state: Playing, params: Simulator | None = None, key: Any = None) -> Array:
+    def get_obs(
+        self, state: SimulatorState, params: Simulator | None = None, key: Any = None
+    ) -> Array:
         simulator = self._simulator if params is None else params
         return simulator.observe(state.episode.view)
 
-    def is_terminated(self, state: Playing, params: Simulator) -> Array:
+    def is_terminated(self, state: SimulatorState, params: Simulator) -> Array:
         return state.episode.terminated
 
-    def is_truncated(self, state: Playing, params: Simulator) -> Array:
+    def is_truncated(self, state: SimulatorState, params: Simulator) -> Array:
         return state.episode.truncated
 
 
 class RejaxEnv(GymnaxEnv):
-    """A step returns five values, with one flag for both kinds of ending."""
+    """The older gymnax interface: `step` returns a single `done` flag."""
 
     def step(
-        self, key: PRNGKeyArray, state: Playing, action: Any, params: Simulator | None = None
+        self, key: PRNGKeyArray, state: SimulatorState, action: Any, params: Simulator | None = None
     ) -> tuple[Any, ...]:
         *others, terminated, truncated, info = super().step(key, state, action, params)
         return *others, terminated | truncated, info

@@ -25,7 +25,7 @@ JUDGE_ASKS = 8
 Observation = Float[Array, " feature"]
 
 
-class Playing(struct.PyTreeNode):
+class SimulatorState(struct.PyTreeNode):
     """An episode, and the verdict that stopping now would give."""
 
     episode: State
@@ -37,7 +37,7 @@ class Playing(struct.PyTreeNode):
 
 
 class Simulator(struct.PyTreeNode):
-    """Items, terms and a judge. As a pytree, it is also the `params` of gymnax and rejax.
+    """The environment with flat observations. It is also the `params` of gymnax and rejax.
 
     Action `i` asks agent `i`. The next action stops with the judge's verdict and, where that is
     allowed, one more abstains. An illegal action stops, as in `rollout`, and is flagged.
@@ -73,11 +73,12 @@ class Simulator(struct.PyTreeNode):
         The cost scale and the default judge come from the training items, whatever the part.
 
         Args:
-            cost_weight: What one call to the dearest agent is worth in accuracy.
+            table: The cached answers.
+            cost_weight: As in `EnvParams`.
             part: "train", "validation" or "test"; or "all", which holds no item out.
             seed: Fixes the split, which is that of the same seed in a sweep.
             judge: A fitted judge. By default a `VoteJudge`, or a `SoloJudge` for scores alone.
-            samples: How often one agent may be asked, where the table has so many samples.
+            samples: How often one agent may be asked, where the table has that many samples.
             budget, abstain_reward, max_steps: As in `EnvParams`.
 
         Raises:
@@ -95,8 +96,8 @@ class Simulator(struct.PyTreeNode):
         if max_steps is not None:
             check_count("max_steps", max_steps)
         parts = split(table, seed)
-        rows = np.flatnonzero(table.scored) if part == "all" else getattr(parts, part)
-        items, train, terms = _cut(Items.of(table), rows, parts.train, samples)
+        rows = np.flatnonzero(table.scored) if part == "all" else parts._asdict()[part]
+        items, train, terms = _select_items(Items.of(table), rows, parts.train, samples)
         terms = terms.replace(cost_weight=cost_weight, budget=budget, abstain_reward=abstain_reward)
         if judge is None:
             judge = _fit_judge(train, jax.random.key(seed))
@@ -123,19 +124,19 @@ class Simulator(struct.PyTreeNode):
         """Returns the legal actions, from one observation or a batch that starts with the mask."""
         return observation[..., : self.num_actions] > 0
 
-    def reset(self, key: PRNGKeyArray) -> tuple[Observation, Playing]:
+    def reset(self, key: PRNGKeyArray) -> tuple[Observation, SimulatorState]:
         """Starts an episode on a random item."""
         return self.start(jax.random.randint(key, (), 0, len(self.items)))
 
     @jax.jit
-    def start(self, index: Int[ArrayLike, ""]) -> tuple[Observation, Playing]:
+    def start(self, index: Int[ArrayLike, ""]) -> tuple[Observation, SimulatorState]:
         """Starts an episode on the item at a position."""
         return self._judged(core.reset(self.items[index], self.terms))
 
     @jax.jit
     def step(
-        self, state: Playing, action: Int[ArrayLike, ""]
-    ) -> tuple[Observation, Playing, Float[Array, ""], dict[str, Array]]:
+        self, state: SimulatorState, action: Int[ArrayLike, ""]
+    ) -> tuple[Observation, SimulatorState, Float[Array, ""], dict[str, Array]]:
         """Returns the observation, the state, the reward and `score`, `cost` and `illegal`.
 
         Nothing is reset here. The flags of an ending are in `state.episode`.
@@ -148,9 +149,9 @@ class Simulator(struct.PyTreeNode):
         parts = {"score": info.score, "cost": info.cost, "illegal": ~legal & ~state.episode.done}
         return *self._judged(episode), reward, parts
 
-    def policy(self, act: Callable[[Observation], Int[Array, ""]]) -> "Trained":
-        """Makes a JAX function from observation to action a `Policy`, for `evaluate`."""
-        return Trained(self.replace(items=self.items[:0]), act)
+    def policy(self, act: Callable[[Observation], Int[Array, ""]]) -> "ActorPolicy":
+        """Wraps a JAX function from observation to action as a `Policy`, for `evaluate`."""
+        return ActorPolicy(self.replace(items=self.items[:0]), act)
 
     def legal_actions(self, view: View) -> Bool[Array, " action"]:
         """Returns the action mask of a view, whatever the observation holds."""
@@ -171,13 +172,13 @@ class Simulator(struct.PyTreeNode):
             return shares
         return jnp.concatenate([shares, view.features], dtype=jnp.float32)
 
-    def _judged(self, episode: State) -> tuple[Observation, Playing]:
+    def _judged(self, episode: State) -> tuple[Observation, SimulatorState]:
         # XLA merges this call of the judge with the one in `observe`.
-        return self.observe(episode.view), Playing(episode, self.judge(episode.view).verdict)
+        return self.observe(episode.view), SimulatorState(episode, self.judge(episode.view).verdict)
 
 
 @struct.dataclass
-class Trained(Memoryless):
+class ActorPolicy(Memoryless):
     """Another library's greedy actor, on the observations of a simulator."""
 
     simulator: Simulator
@@ -191,8 +192,10 @@ class Trained(Memoryless):
 
 
 @partial(jax.jit, static_argnames="samples")
-def _cut(items: Items, rows: Array, train: Array, samples: int) -> tuple[Items, Items, EnvParams]:
-    """Returns the items to serve, the training items and their terms, as a sweep has them."""
+def _select_items(
+    items: Items, rows: Array, train: Array, samples: int
+) -> tuple[Items, Items, EnvParams]:
+    """Returns the items to serve, the training items, and `EnvParams` as a sweep has them."""
     kept = items.first_samples(samples)
     return kept[rows], kept[train], EnvParams.of(items[train])
 

@@ -1,4 +1,4 @@
-"""What the agents answered on the training items, in the forms that voting rules learn from."""
+"""The agents' first answers on the training items, from which voting rules learn weights."""
 
 from typing import NamedTuple, Self
 
@@ -13,14 +13,14 @@ from jaxdeleg.numerics.tally import ballots, tally, vote_share
 from jaxdeleg.tables.arrays import Items
 
 
-class Record(NamedTuple):
-    """Each agent's first answer to each item, as a `Contest`. It holds no label or score.
+class FirstAnswers(NamedTuple):
+    """Each agent's first answer to each item, without labels. It implements `Contest`.
 
     Attributes:
         answer: Codes as in `Evidence`.
-        marks: The same as `ballots`, whose products are fast. None if some answers are not
-            classes: there would be an option for each agent, and too many marks.
-        possible: The classes, and the other answers that were given.
+        marks: The answers as one-hot `ballots`, for fast matrix products. None for free-form
+            answers, where that array would be too large.
+        possible: Marks the classes, and the other answers that were given.
         options: The number of classes or, with other answers, the most that any item has.
     """
 
@@ -31,7 +31,7 @@ class Record(NamedTuple):
 
     @classmethod
     def of(cls, items: Items) -> Self:
-        """Returns the record of the items."""
+        """Collects the first answers of some items."""
         items, schema = items.first_samples(1), items.schema
         answer = jax.vmap(Evidence.complete)(items).answer[..., 0]
         codes = jnp.arange(schema.num_classes + schema.free_form * items.num_agents)
@@ -57,8 +57,8 @@ class Record(NamedTuple):
     def posterior(self, score: Float[Array, "item option"]) -> Float[Array, "item option"]:
         return open_softmax(score, self.possible, self.options)
 
-    def meetings(self) -> tuple[Float[Array, "agent agent"], Float[Array, "agent agent"]]:
-        """Returns on how many items two agents agreed, and on how many both answered."""
+    def agreement_counts(self) -> tuple[Float[Array, "agent agent"], Float[Array, "agent agent"]]:
+        """Counts, for each pair of agents, the items they agreed on and both answered."""
         voted = 1.0 * (self.answer >= 0)
         shared = product(voted.T, voted)
         if self.marks is not None:

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxdeleg.checks import check_choice
 from jaxdeleg.judges.evidence import Belief, Evidence
-from jaxdeleg.judges.voting.first_answers import Record
+from jaxdeleg.judges.voting.first_answers import FirstAnswers
 from jaxdeleg.judges.voting.weighted_vote import conclude, sample_worth, weighted_vote
 from jaxdeleg.numerics.array_api import ratio, shares, softmax
 from jaxdeleg.numerics.peers import consensus_weights, peerrank_weights
@@ -20,10 +20,11 @@ from jaxdeleg.tables.arrays import Items, Schema
 
 
 class WeightedJudge(struct.PyTreeNode):
-    """A vote whose probability is the leader's share. Ties go to the lowest code.
+    """A weighted plurality vote. Its probability is the leader's share; ties go to the lowest code.
 
     Attributes:
-        correlation: Between one agent's samples. At 0 each is a vote; at 1 they share one.
+        weight: The weight of each agent's vote.
+        correlation: Between one agent's samples. At 0 each is a vote; at 1 they share one vote.
     """
 
     weight: Float[Array, " agent"]
@@ -32,14 +33,20 @@ class WeightedJudge(struct.PyTreeNode):
 
     @classmethod
     def fit(cls, items: Items, rule: str = "plurality") -> Self:
-        """Weighs all alike, or from agreement alone by "peerrank" or "signed-consensus"."""
+        """Fits the weights, without labels.
+
+        Args:
+            items: The training items.
+            rule: "plurality" for equal weights. "peerrank" (Walsh's PeerRank) and
+                "signed-consensus" (after Altafini) derive them from how often agents agree.
+        """
         check_choice("rule", rule, "plurality", "peerrank", "signed-consensus")
         if rule == "plurality":
             return cls(jnp.ones(items.num_agents), items.schema)
-        record = Record.of(items)
+        answers = FirstAnswers.of(items)
         if rule == "peerrank":
-            return cls(peerrank_weights(*record.meetings()), items.schema)
-        return cls(consensus_weights(*record.meetings(), record.options), items.schema)
+            return cls(peerrank_weights(*answers.agreement_counts()), items.schema)
+        return cls(consensus_weights(*answers.agreement_counts(), answers.options), items.schema)
 
     def __call__(self, evidence: Evidence) -> Belief:
         weight = self.weight * sample_worth(evidence, self.correlation)
@@ -47,11 +54,11 @@ class WeightedJudge(struct.PyTreeNode):
 
 
 class OddsJudge(struct.PyTreeNode):
-    """Bayes' rule for independent agents whose errors are spread evenly.
+    """The log-odds weighted vote: Bayes' rule for independent agents with uniform errors.
 
     Attributes:
         weight: Log odds; negative for an agent that is worse than chance.
-        log_prior: Of each class, relative to a flat prior.
+        log_prior: The log prior of each class, relative to a flat prior.
         options: How many answers an item is taken to allow.
         correlation: As in `WeightedJudge`.
     """
@@ -67,10 +74,10 @@ class OddsJudge(struct.PyTreeNode):
         """Takes accuracies from the scores or, without labels, from one-coin Dawid-Skene."""
         classes = items.schema.num_classes
         if not use_labels:
-            record = Record.of(items)
-            weight = one_coin(record, jnp.ones(items.num_agents))
-            return cls(weight, jnp.zeros(classes), record.options, items.schema)
-        options = Record.of(items).options
+            answers = FirstAnswers.of(items)
+            weight = one_coin(answers, jnp.ones(items.num_agents))
+            return cls(weight, jnp.zeros(classes), answers.options, items.schema)
+        options = FirstAnswers.of(items).options
         prior = classes * shares(jax.nn.one_hot(items.label, classes).sum(0) + 1)
         weight = log_odds_weight(voting_accuracy(items), options)
         return cls(weight, jnp.log(prior), options, items.schema)
@@ -84,9 +91,9 @@ class OddsJudge(struct.PyTreeNode):
 
 
 class ConfusionJudge(struct.PyTreeNode):
-    """Bayes' rule for independent agents with a confusion matrix each. It needs classes.
+    """Dawid and Skene's model (1979): independent agents with a confusion matrix each.
 
-    An answer that is no class wins only if it has the most votes.
+    It needs classes. An answer that is not a class wins only if it has the most votes.
     """
 
     prior: Float[Array, " true"]
@@ -112,8 +119,8 @@ class ConfusionJudge(struct.PyTreeNode):
         plurality, classes = weighted_vote(evidence, 1.0, self.schema), self.schema.num_classes
         votes = plurality.votes
         score = Confusions(self.prior, self.confusion).score(votes[:classes].T.ravel())
-        chance = jnp.pad(softmax(score), (0, len(votes) - classes))
-        belief = conclude(votes, chance, jnp.arange(len(votes)) < classes, chance)
+        posterior = jnp.pad(softmax(score), (0, len(votes) - classes))
+        belief = conclude(votes, posterior, jnp.arange(len(votes)) < classes, posterior)
         return select(plurality.leader >= classes, plurality, belief)
 
 

@@ -1,4 +1,4 @@
-"""The weighted vote that every fixed voting rule ends in."""
+"""The weighted vote that all fixed voting rules share."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
@@ -24,14 +24,16 @@ def conclude(
     possible: Bool[Array, " option"],
     probability: Float[Array, " option"],
 ) -> Belief:
-    """Returns the belief in the possible option that scores most, or in none without votes."""
+    """Returns a `Belief` whose verdict is the best-scoring possible option, if any voted."""
     answer = decide(score, possible & votes.any())
     leader = jnp.maximum(answer, 0)
-    chance = jnp.where(answer >= 0, probability[leader], 0.0)
-    return Belief(probability, votes, leader, Verdict(answer, chance, jnp.array(ANY_AGENT)))
+    leader_probability = jnp.where(answer >= 0, probability[leader], 0.0)
+    return Belief(
+        probability, votes, leader, Verdict(answer, leader_probability, jnp.array(ANY_AGENT))
+    )
 
 
 def sample_worth(evidence: Evidence, correlation: Float[ArrayLike, ""]) -> Float[Array, " agent"]:
-    """Returns what one of an agent's answers counts: 1 if uncorrelated, `1/m` of `m` if fully."""
+    """Returns the weight of one of an agent's `m` samples: from 1, to `1/m` if all alike."""
     samples = jnp.maximum((evidence.answer >= 0).sum(-1), 1)
     return effective_size(samples, correlation) / samples

@@ -1,4 +1,4 @@
-"""ReLOAD: optimistic ascent and descent, whose last policy meets the limits on cost."""
+"""ReLOAD (Moskovitz et al.): optimistic gradient ascent-descent for constrained MDPs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,10 +10,11 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxdeleg.checks import (
+    check_array,
     check_chances,
     check_count,
     check_number,
-    check_range,
+    check_numbers,
     check_shape,
     check_transitions,
 )
@@ -33,9 +34,9 @@ class Iterates(NamedTuple):
     totals: Float[Array, "step 1+limit"]
 
 
-def extrapolated(gradient: Array, before: Array, optimism: ArrayLike = 1.0) -> Array:
-    """Returns a guess at the next gradient: `2 * gradient - before`, or plain at no optimism."""
-    return gradient + optimism * (gradient - before)
+def extrapolated(gradient: Array, previous: Array, optimism: ArrayLike = 1.0) -> Array:
+    """Returns the optimistic gradient: `2 * gradient - previous` at an optimism of 1."""
+    return gradient + optimism * (gradient - previous)
 
 
 def reload(
@@ -52,9 +53,12 @@ def reload(
     """Maximises a tabular policy's reward within limits on its expected costs.
 
     Args:
-        logits: Of the first policy. An illegal action has minus infinity.
-        steps: Before each snapshot.
-        optimism: At 0 the steps are plain, and circle the optimum instead of reaching it.
+        assess: Evaluates a policy.
+        logits: The initial policy's logits. An illegal action has minus infinity.
+        limits: The limit on each expected total cost.
+        steps: The number of steps between snapshots.
+        optimism: At 0 this is plain gradient ascent-descent, which circles the optimum. At 1 the
+            last iterate converges.
     """
 
     def gradients(logits: Array, multipliers: Array) -> tuple[tuple[Array, Array], Array]:
@@ -63,12 +67,12 @@ def reload(
         return (priced, totals[1:] - limits), totals
 
     def step(now: tuple[Array, Array, Any], _: None) -> tuple[tuple[Array, Array, Any], Array]:
-        logits, multipliers, before = now
-        found, totals = gradients(logits, multipliers)
-        gain, overspend = jax.tree.map(partial(extrapolated, optimism=optimism), found, before)
+        logits, multipliers, previous = now
+        current, totals = gradients(logits, multipliers)
+        gain, overspend = jax.tree.map(partial(extrapolated, optimism=optimism), current, previous)
         logits += policy_step * gain
         multipliers = repriced(multipliers, overspend, multiplier_step)
-        return (logits - logits.max(-1, keepdims=True), multipliers, found), totals
+        return (logits - logits.max(-1, keepdims=True), multipliers, current), totals
 
     def segment(now: tuple[Array, Array, Any], _: None) -> tuple[Any, tuple[Array, Array]]:
         now, totals = jax.lax.scan(step, now, length=steps)
@@ -81,13 +85,14 @@ def reload(
 
 
 class ConstrainedLearner(struct.PyTreeNode):
-    """ReLOAD on a finite decision process, from a random policy, for `jaxdeleg.simulate`.
+    """ReLOAD (Moskovitz et al.) on a finite constrained MDP, for `jaxdeleg.simulate`.
 
-    `violation` is the most by which an expected total cost is over its limit, or 0.
+    It starts from a random policy. Its figures are the `reward` and the `violation`, which is
+    the most by which an expected total cost is over its limit, or 0.
 
     Attributes:
-        transitions: What a row lacks of 1 is the chance that the episode ends.
-        start: The chance of starting in each state.
+        transitions: Probabilities. If a row sums to less than 1, the rest ends the episode.
+        start: The distribution of the first state.
         horizon: Rewards and costs are added up over this many steps.
     """
 
@@ -104,18 +109,15 @@ class ConstrainedLearner(struct.PyTreeNode):
     rounds: int = struct.field(pytree_node=False, default=2000)
 
     def check(self) -> None:
-        check_shape("rewards", self.rewards, states=None, actions=None)
-        states, actions = self.rewards.shape
+        states, actions = check_array("rewards", self.rewards, states=None, actions=None)
         check_shape("transitions", self.transitions, states=states, actions=actions, to=states)
-        check_shape("costs", self.costs, limits=None, states=states, actions=actions)
-        check_shape("limits", self.limits, limits=len(self.costs))
+        check_array("costs", self.costs, limits=None, states=states, actions=actions)
+        check_array("limits", self.limits, limits=len(self.costs))
         check_shape("start", self.start, states=states)
         check_chances("start", self.start)
         check_transitions(self.transitions)
-        for name in ("rewards", "costs", "limits"):
-            check_range(name, getattr(self, name))
-        for name in ("policy_step", "multiplier_step", "optimism"):
-            check_number(name, getattr(self, name), 0)
+        check_numbers(0, policy_step=self.policy_step, multiplier_step=self.multiplier_step)
+        check_number("optimism", self.optimism, 0)
         check_number("discount", self.discount, 0, 1)
         check_count("horizon", self.horizon)
         check_count("rounds", self.rounds)
@@ -124,14 +126,11 @@ class ConstrainedLearner(struct.PyTreeNode):
         parts = jnp.concatenate([self.rewards[None], self.costs])
 
         def assess(policy: Array) -> tuple[Array, Array]:
-            values = jax.vmap(
-                lambda part: value_iteration(
-                    self.transitions, part, self.discount, self.horizon, policy=policy
-                )
-            )(parts)
+            evaluate = partial(value_iteration, self.transitions, policy=policy)
+            values = jax.vmap(lambda part: evaluate(part, self.discount, self.horizon))(parts)
             return values.action, (values.state * self.start).sum(-1)
 
-        found = reload(
+        iterates = reload(
             assess,
             jax.random.normal(key, self.rewards.shape),
             self.limits,
@@ -140,8 +139,8 @@ class ConstrainedLearner(struct.PyTreeNode):
             multiplier_step=self.multiplier_step,
             optimism=self.optimism,
         )
-        totals = jnp.vstack([found.totals[1:], assess(found.policies[-1])[1]])
+        totals = jnp.vstack([iterates.totals[1:], assess(iterates.policies[-1])[1]])
         violation = jnp.maximum(totals[:, 1:] - self.limits, 0).max(-1)
         curves = {"reward": totals[:, 0], "violation": violation}
-        learned = {"policy": found.policies[-1], "multipliers": found.multipliers}
-        return Record({name: each[-1] for name, each in curves.items()}, curves, learned)
+        learned = {"policy": iterates.policies[-1], "multipliers": iterates.multipliers}
+        return Record({name: curve[-1] for name, curve in curves.items()}, curves, learned)

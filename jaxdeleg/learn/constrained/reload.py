@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdeleg.checks import check_count, check_number
+from jaxdeleg.checks import check_count, check_number, check_numbers
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Metrics, Need, Verdict, View
 from jaxdeleg.judges import SoloJudge
 from jaxdeleg.learn.constrained.optimistic_ascent import reload
@@ -22,29 +22,31 @@ SNAPSHOTS = 8
 LEVEL_ITEMS = 50
 """A level of confidence holds at least about this many training items."""
 ROUNDING = (1.0, 0.3, 0.1, 0.01, 0.001, 0.0)
-"""Rounding takes the cheapest action with at least such a share of the likeliest one's chance."""
+"""Rounding picks the cheapest action with at least this share of the top probability."""
 
 
 class Escalation(Memoryless, struct.PyTreeNode):
-    """Asks one agent and, by how sure it is, perhaps a second. The likelier reply is the verdict.
+    """Asks one agent and, depending on its confidence, perhaps a second.
 
-    The states are the opening, then each agent's levels. The actions are the agents, then stop.
+    The verdict is the reply that is more likely to be right. State 0 is the start, and the others
+    are each agent's levels of confidence. The actions are the agents, and then stopping.
 
     Attributes:
-        cuts: The chances of being right at which an agent's reply enters a higher level.
-        merit: If the first agent cannot be asked, the one of most merit that can stands in.
-        luck: The two uniform draws that settle the first action and the second.
+        chances: The tabular policy: the probability of each action in each state.
+        cuts: The bin edges between levels, as probabilities of being right.
+        merit: If the first agent cannot be asked, the available one of highest merit replaces it.
+        noise: Two uniform draws, which sample the first and the second action.
     """
 
     chances: Float[Array, "state action"]
     cuts: Float[Array, "agent cut"]
     merit: Float[Array, " agent"]
     solo: SoloJudge
-    luck: Float[Array, "2"]
+    noise: Float[Array, "2"]
 
     @classmethod
     def blank(cls, items: Items, params: EnvParams, levels: int) -> Self:
-        """Returns the states for these items. An empty answer has the lowest level to itself."""
+        """Returns the uniform policy, with levels at quantiles. An empty answer is level 0."""
         solo, agents = SoloJudge.fit(items), items.num_agents
         cuts = jnp.zeros((agents, 1))
         levels = min(levels, len(items) // LEVEL_ITEMS)
@@ -60,47 +62,49 @@ class Escalation(Memoryless, struct.PyTreeNode):
     def choose(self, view: View) -> Action:
         asked = view.asked[:, 0]
         state = (asked * (1 + self.states(self.solo(view).probability))).sum()
-        reach = self.chances[jnp.where(asked.sum() == 1, state, 0)].cumsum()
-        action = drawn(reach[:-1], self.luck[asked.any().astype(int)] * reach[-1])
-        action = jnp.where(asked.any(), action, self.openers(view.legal)[action])
+        cumulative = self.chances[jnp.where(asked.sum() == 1, state, 0)].cumsum()
+        action = drawn(cumulative[:-1], self.noise[asked.any().astype(int)] * cumulative[-1])
+        action = jnp.where(asked.any(), action, self.first_actions(view.legal)[action])
         return Action(Action.one(action, view).ask & view.legal & ~asked & (asked.sum() < 2))
 
     def decide(self, view: View) -> Verdict:
         return self.solo(view).verdict
 
     def states(self, chance: Float[Array, "*item agent"]) -> Int[Array, "*item agent"]:
-        """Returns the state after each agent's reply, counted from 0 after the opening."""
+        """Returns the state after each agent's reply, numbered without the start state."""
         agents, cuts = self.cuts.shape
         return jnp.arange(agents) * (cuts + 1) + (chance[..., None] > self.cuts).sum(-1)
 
-    def openers(self, legal: Array) -> Int[Array, " action"]:
-        """Returns what comes of each first action."""
+    def first_actions(self, legal: Array) -> Int[Array, " action"]:
+        """Maps each first action to the one that is taken, given the legal agents."""
         agents = len(legal)
         stand_in = masked(self.merit, legal).argmax()
         return jnp.append(jnp.where(legal, jnp.arange(agents), stand_in), agents)
 
 
-class Drawn(struct.PyTreeNode):
-    """Draws a shortlisted `Escalation`'s luck anew for each item."""
+class StochasticEscalation(struct.PyTreeNode):
+    """Wraps a shortlisted `Escalation`, and draws new noise for each item."""
 
     policy: Any
 
     def init(self, view: View, key: PRNGKeyArray) -> Array:
         return jax.random.uniform(key, (2,))
 
-    def act(self, luck: Array, view: View, key: PRNGKeyArray) -> tuple[Array, Action]:
-        return luck, self.policy.replace(policy=self.policy.policy.replace(luck=luck)).choose(view)
+    def act(self, noise: Array, view: View, key: PRNGKeyArray) -> tuple[Array, Action]:
+        return noise, self.policy.replace(policy=self.policy.policy.replace(noise=noise)).choose(
+            view
+        )
 
-    def verdict(self, luck: Array, view: View) -> Verdict:
+    def verdict(self, noise: Array, view: View) -> Verdict:
         return self.policy.decide(view)
 
 
 class Model(NamedTuple):
-    """An `Escalation`'s decision process, as counted on some items.
+    """The MDP of an `Escalation`, estimated from counts on some items.
 
     Attributes:
-        reached: The chance of each later state, after each first action.
-        later: The utility and the cost of a whole episode, by its later state and second action.
+        reached: The probability of each second state, after each first action.
+        later: The utility and the cost of a whole episode, by second state and second action.
     """
 
     reached: Float[Array, "action state"]
@@ -108,19 +112,19 @@ class Model(NamedTuple):
 
     @classmethod
     def of(cls, policy: Escalation, items: Items, params: EnvParams) -> Self:
-        chance, agents = policy.solo.chances(items), items.num_agents
-        legal, score, cost = (each[..., 0] for each in (items.available, items.score, items.cost))
+        p_correct, agents = policy.solo.chances(items), items.num_agents
+        legal, score, cost = (cells[..., 0] for cells in (items.available, items.score, items.cost))
         levels = policy.cuts.shape[1] + 1
-        inside = jax.nn.one_hot(policy.states(chance) % levels, levels) * legal[..., None]
-        opener = jax.nn.one_hot(jax.vmap(policy.openers)(legal), agents)
-        reached = (opener[..., None] * inside[:, None]).mean(0).reshape(agents + 1, -1)
+        inside = jax.nn.one_hot(policy.states(p_correct) % levels, levels) * legal[..., None]
+        first_action = jax.nn.one_hot(jax.vmap(policy.first_actions)(legal), agents)
+        reached = (first_action[..., None] * inside[:, None]).mean(0).reshape(agents + 1, -1)
 
         own, other = jnp.arange(agents)[:, None], jnp.arange(agents + 1)
         legal, rival, rival_score, extra = (
-            jnp.pad(each, ((0, 0), (0, 1)))[:, None] for each in (legal, chance, score, cost)
+            jnp.pad(cells, ((0, 0), (0, 1)))[:, None] for cells in (legal, p_correct, score, cost)
         )
-        asks, chance = legal & (own != other), chance[..., None]
-        overrules = asks & jnp.where(other < own, rival >= chance, rival > chance)
+        asks, p_correct = legal & (own != other), p_correct[..., None]
+        overrules = asks & jnp.where(other < own, rival >= p_correct, rival > p_correct)
         cost = cost[..., None] + asks * extra
         utility = jnp.where(overrules, rival_score, score[..., None]) - params.penalty(cost)
         shares = jnp.moveaxis(inside / jnp.maximum(inside.sum(0), 1), 0, -1)
@@ -133,9 +137,9 @@ class Model(NamedTuple):
         return jnp.concatenate([first[:, None], self.later], 1), (first * chances[0]).sum(-1)
 
     def rounded(self, chances: Array, limit: Array) -> Float[Array, "state action"]:
-        """Returns the best policy within the limit, of every opening with every `ROUNDING`."""
+        """Returns the best deterministic policy within the limit, over all of `ROUNDING`."""
         share = jnp.array(ROUNDING)[:, None, None] * chances[1:].max(-1, keepdims=True)
-        # Stopping comes last, and is to win over asks that cost nothing and change nothing.
+        # Actions are reversed so that stopping, the last, wins ties with asks that are free.
         actions = chances.shape[1]
         cheapest = masked(-self.later[1], chances[1:] >= share)[..., ::-1].argmax(-1)
         seconds = jax.nn.one_hot(actions - 1 - cheapest, actions)
@@ -146,7 +150,7 @@ class Model(NamedTuple):
 
 @dataclass(frozen=True)
 class Reload(OnShortlist):
-    """Learns the best `Escalation` whose mean cost on the training items is within a limit.
+    """ReLOAD (Moskovitz et al.): the best `Escalation` within a limit on mean training cost.
 
     Attributes:
         limit: Per item, in the table's units. By default, what the best single agent costs.
@@ -170,17 +174,17 @@ class Reload(OnShortlist):
         check_number("limit", self.limit or 0, 0)
         check_count("levels", self.levels, most=100)
         check_count("max_samples", self.max_samples, most=1)
-        for name in ("updates", "max_agents"):
-            check_count(name, getattr(self, name))
-        for name in ("policy_step", "multiplier_step", "optimism"):
-            check_number(name, getattr(self, name), 0)
+        check_count("updates", self.updates)
+        check_count("max_agents", self.max_agents)
+        check_numbers(0, policy_step=self.policy_step, multiplier_step=self.multiplier_step)
+        check_number("optimism", self.optimism, 0)
 
     def fit(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
     ) -> tuple[Any, Metrics]:
         policy: Shortlisted
         policy, metrics = super().fit(train, validation, params, key)
-        return Drawn(policy) if self.stochastic else policy, metrics
+        return StochasticEscalation(policy) if self.stochastic else policy, metrics
 
     def fit_shortlist(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
@@ -191,11 +195,11 @@ class Reload(OnShortlist):
         price = jnp.append(params.expected_cost, 0)
         alone = (model.reached * model.later[1, :, -1]).sum(-1)
         limit = jnp.asarray(alone[policy.merit.argmax()] if self.limit is None else self.limit)
-        # A cost's variance is about the limit times the top price at most, so in this unit one
-        # size of step is stable on any table. For the same reason dear actions start out rare.
-        modest = jnp.maximum(limit, 1e-6 * params.cost_scale)
-        unit = jnp.stack([1, jnp.sqrt(modest * params.cost_scale)])
-        start = jnp.broadcast_to(-jnp.log(jnp.maximum(price / modest, 1)), policy.chances.shape)
+        # The cost's variance is at most about the limit times the top price. Dividing by its root
+        # makes one step size stable on any table, as does starting with costly actions unlikely.
+        floored = jnp.maximum(limit, 1e-6 * params.cost_scale)
+        unit = jnp.stack([1, jnp.sqrt(floored * params.cost_scale)])
+        start = jnp.broadcast_to(-jnp.log(jnp.maximum(price / floored, 1)), policy.chances.shape)
         steps = -(-self.updates // SNAPSHOTS)
         policies = reload(
             model._replace(later=model.later / unit[:, None, None]).assess,

@@ -15,6 +15,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.learn.rl.networks import QNetwork
 from jaxdeleg.learn.rl.policy_gradient import CLIP, clipped_loss
 from jaxdeleg.learn.rl.qlearning import History, Observation, Task
+from jaxdeleg.learn.rl.snapshots import run_with_snapshots
 from jaxdeleg.learn.teams.advantages import (
     counterfactual_advantage,
     generalised_advantage,
@@ -28,8 +29,8 @@ from jaxdeleg.numerics.xla import batched_like
 CRITICS = ("local", "central", "counterfactual", "exact")
 ILLEGAL = -1e9
 """The logit of an illegal action. Minus infinity would make the entropy's gradient NaN."""
-MEMORY = 0.99
-"""The share of the running statistics of returns that outlasts an update."""
+STATISTICS_DECAY = 0.99
+"""The decay of the running mean and variance that normalise the critic's targets."""
 
 Actor = Callable[[Any, Any], Float[Array, "*batch member action"]]
 """Maps weights and features, which may have batch axes, to every member's logits."""
@@ -43,29 +44,31 @@ class TeamTask(Task, Protocol):
 
     @property
     def horizon(self) -> int:
-        """The most steps in an episode. Whatever would follow a cut-off counts as nothing."""
+        """The most steps in an episode. Nothing is bootstrapped beyond it."""
 
     def overview(self, state: Any, observation: Observation) -> Float[Array, "member feature"]:
-        """Returns what the critic is shown for each member. A local critic needs none."""
+        """Returns the global state for each member's critic. A local critic needs none."""
 
 
 class ActorCritic(struct.PyTreeNode):
-    """The settings of the loop. The defaults are MAPPO.
+    """The settings of the actor-critic loop. The defaults are MAPPO.
 
     Attributes:
-        critic: It values a member's own observation ("local", IPPO), the task's overview
-            ("central", MAPPO), or each action of a member given the overview and the others'
-            actions ("counterfactual", COMA). "exact" takes the step again with each action in
-            turn, and needs the central critic only for what follows that step.
-        updates: Each plays `episodes` new episodes, and goes over them `epochs` times.
+        critic: "local" (IPPO) values a member's own observation, and "central" (MAPPO) the task's
+            overview. "counterfactual" (COMA) values each of a member's actions, given the overview
+            and the others' actions. "exact" simulates the step again with each action, and uses the
+            central critic only for the state that follows.
+        updates: The number of updates. Each plays `episodes` new episodes, and trains on them for
+            `epochs` epochs of `minibatches` steps.
         hidden: The widths of the critic's hidden layers.
         standardise: Standardise advantages over the "team", for each "member", or "never".
-        entropy: The first weight of the entropy bonus. It decays to 0, as the rates do.
-        clip: How far a probability ratio or a value may move in one update. None: plain losses.
-        huber: The threshold of the critic's Huber loss. None: squared errors.
+        snapshot_every: The number of updates between snapshots of the actor.
+        entropy: The initial coefficient of the entropy bonus. It decays to 0, as the rates do.
+        clip: PPO's clipping range, for probability ratios and for values. None turns it off.
+        huber: The threshold of the critic's Huber loss. None gives squared errors.
         trace: The lambda of GAE and TD(lambda).
-        averaging: The critic behind the targets moves this far towards the trained one at each
-            update. At 1 there is no separate target network.
+        max_norm: Gradients are clipped to this global norm.
+        averaging: The Polyak step of the target critic. At 1 there is no separate target network.
     """
 
     critic: str = struct.field(pytree_node=False, default="central")
@@ -96,117 +99,123 @@ class ActorCritic(struct.PyTreeNode):
             )
 
 
-class Steps(NamedTuple):
-    """What was played. The leading axes are `[step, episode]`, or none for a single step.
+class Rollouts(NamedTuple):
+    """The steps of some episodes. The leading axes are `[step, episode]`, or none for one step.
 
     Attributes:
-        shown: The critic's input.
+        taken: The actions, one-hot.
         running: Whether the episode had not ended before this step.
-        swapped: For the exact critic: the return if a member had taken each action instead.
+        counterfactuals: For the exact critic: the return had a member taken each action instead.
     """
 
-    seen: Observation
-    shown: Float[Array, "*batch member feature"]
-    log_chances: Float[Array, "*batch member action"]
+    obs: Observation
+    critic_input: Float[Array, "*batch member feature"]
+    log_probs: Float[Array, "*batch member action"]
     taken: Bool[Array, "*batch member action"]
     reward: Float[Array, "*batch 1"]
     running: Bool[Array, "*batch 1"]
     done: Bool[Array, "*batch 1"]
-    swapped: Float[Array, "*batch member action"] | None
+    counterfactuals: Float[Array, "*batch member action"] | None
 
     @property
     def choosing(self) -> Bool[Array, "*batch member"]:
         """Marks the members that had a choice."""
-        return self.running & (self.seen.legal.sum(-1) > 1)
+        return self.running & (self.obs.legal.sum(-1) > 1)
 
     def of_taken(self, values: Array) -> Float[Array, "*batch member"]:
         """Picks the taken action's value. A last axis of length 1 serves every action."""
         return values[..., 0] if values.shape[-1] == 1 else (values * self.taken).sum(-1)
 
 
-class _Learning(NamedTuple):
-    """`returns` holds running sums of the targets' powers 0, 1 and 2."""
+class _TrainState(NamedTuple):
+    """The actor's and critic's `weights`, and running sums of the targets' powers 0, 1 and 2."""
 
     weights: tuple[Any, Any]
-    held: Any
-    moments: Any
+    target_critic: Any
+    opt_state: Any
     returns: Float[Array, "3"]
-    loss: Float[Array, ""]
 
 
 def train_team(
     task: TeamTask, actor: Actor, weights: Any, config: ActorCritic, key: PRNGKeyArray
 ) -> History:
-    """Trains the actor's `weights`. The history's loss is the critic's."""
+    """Trains a team's policy by IPPO, MAPPO or COMA, in one compiled loop.
+
+    Args:
+        task: The team's environment.
+        actor: Maps weights and features to every member's logits.
+        weights: The actor's initial weights.
+        config: The settings, whose `critic` selects the method.
+        key: The randomness of training.
+
+    Returns:
+        The actor's weights at each snapshot, the last being final, and the critic's mean loss.
+    """
     config.check()
     init_key, loop_key = jax.random.split(key)
     update_keys = jax.random.split(loop_key, config.updates)
-    state, seen = jax.eval_shape(task.reset, key)
-    outputs = seen.legal.shape[-1] if config.critic == "counterfactual" else 1
+    state, obs = jax.eval_shape(task.reset, key)
+    outputs = obs.legal.shape[-1] if config.critic == "counterfactual" else 1
     network = QNetwork(1, outputs, config.hidden, output_scale=1.0)
     passes = config.epochs * config.minibatches
     decay = optax.cosine_decay_schedule(1.0, config.updates * passes)
     optimizer = optax.chain(optax.clip_by_global_norm(config.max_norm), optax.adam(decay))
     rates = config.learning_rate, config.critic_learning_rate
 
-    def critic(weights: Any, shown: Array) -> Array:
-        return jnp.asarray(network.apply(weights, shown))[..., 0, :]
+    def critic(weights: Any, critic_input: Array) -> Array:
+        return jnp.asarray(network.apply(weights, critic_input))[..., 0, :]
 
-    def loss(weights: Any, entropy: Array, steps: Steps, *targets: Array) -> tuple[Array, Array]:
-        advantage, before, goal = targets
-        logs = log_policy(actor(weights[0], steps.seen.features), steps.seen.legal)
-        moved = steps.of_taken(logs - steps.log_chances)
-        own = -moved * advantage
+    def loss(weights: Any, entropy: Array, steps: Rollouts, *targets: Array) -> tuple[Array, Array]:
+        advantage, old_value, target = targets
+        log_probs = log_policy(actor(weights[0], steps.obs.features), steps.obs.legal)
+        log_ratio = steps.of_taken(log_probs - steps.log_probs)
+        actor_loss = -log_ratio * advantage
         if config.clip is not None:
-            own = clipped_loss(moved, advantage, config.clip)
-        own += entropy * (jnp.exp(logs) * logs).sum(-1)
-        value = steps.of_taken(critic(weights[1], steps.shown))
-        misfit = value_loss(value, before, goal, config.clip, config.huber)
-        misfit = masked_mean(misfit, steps.running)
-        return masked_mean(own, steps.choosing) + misfit, misfit
+            actor_loss = clipped_loss(log_ratio, advantage, config.clip)
+        actor_loss += entropy * (jnp.exp(log_probs) * log_probs).sum(-1)
+        value = steps.of_taken(critic(weights[1], steps.critic_input))
+        critic_loss = value_loss(value, old_value, target, config.clip, config.huber)
+        critic_loss = masked_mean(critic_loss, steps.running)
+        return masked_mean(actor_loss, steps.choosing) + critic_loss, critic_loss
 
-    def update(index: Array, now: _Learning) -> _Learning:
-        mean, spread = _statistics(now.returns)
+    def update(index: Array, now: _TrainState) -> tuple[_TrainState, Array]:
+        mean, std = _statistics(now.returns)
 
-        def value(shown: Array) -> Array:
-            return mean + spread * critic(now.held, shown)
+        def value(critic_input: Array) -> Array:
+            return mean + std * critic(now.target_critic, critic_input)
 
         steps = play(task, partial(actor, now.weights[0]), value, config, update_keys[index])
-        advantage, before, goal = _targets(steps, value(steps.shown), config)
-        powers = jnp.stack([masked_mean(goal**power, steps.running) for power in range(3)])
-        returns = MEMORY * now.returns + powers
-        centre, scale = _statistics(returns)
-        batch = steps, advantage, (before - mean) / spread, (goal - centre) / scale
+        advantage, old_value, target = _targets(steps, value(steps.critic_input), config)
+        powers = jnp.stack([masked_mean(target**power, steps.running) for power in range(3)])
+        returns = STATISTICS_DECAY * now.returns + powers
+        new_mean, new_std = _statistics(returns)
+        batch = steps, advantage, (old_value - mean) / std, (target - new_mean) / new_std
         entropy = config.entropy * decay(index * passes)
 
         def descend(count: Array, carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
-            weights, moments, _ = carry
+            weights, opt_state, _ = carry
             part = jax.tree.map(partial(_minibatch, count, config.minibatches), batch)
-            gradient, misfit = jax.grad(loss, has_aux=True)(weights, entropy, *part)
-            change, moments = optimizer.update(gradient, moments)
+            gradient, critic_loss = jax.grad(loss, has_aux=True)(weights, entropy, *part)
+            change, opt_state = optimizer.update(gradient, opt_state)
             change = tuple(map(optax.tree.scale, rates, change))
-            return optax.apply_updates(weights, change), moments, misfit
+            return optax.apply_updates(weights, change), opt_state, critic_loss
 
-        weights, moments, misfit = jax.lax.fori_loop(
-            0, passes, descend, (now.weights, now.moments, now.loss)
+        weights, opt_state, critic_loss = jax.lax.fori_loop(
+            0, passes, descend, (now.weights, now.opt_state, jnp.zeros(()))
         )
-        held = optax.incremental_update(weights[1], now.held, config.averaging)
-        return _Learning(weights, held, moments, returns, now.loss + misfit)
+        target_critic = optax.incremental_update(weights[1], now.target_critic, config.averaging)
+        return _TrainState(weights, target_critic, opt_state, returns), critic_loss
 
-    def segment(now: _Learning, first: Array) -> tuple[_Learning, History]:
-        last = jnp.minimum(first + config.snapshot_every, config.updates)
-        now = jax.lax.fori_loop(first, last, update, now._replace(loss=start.loss))
-        return now, History(last, now.weights[0], now.loss / (last - first))
-
-    shown = jax.eval_shape(partial(_shown, task, config), state, seen, seen.legal)
-    both = weights, network.init(init_key, jnp.zeros(shown.shape))
-    start = _Learning(both, both[1], optimizer.init(both), jnp.zeros(3), jnp.zeros(()))
-    start = batched_like((task, weights, config, key), start)
-    return jax.lax.scan(segment, start, jnp.arange(0, config.updates, config.snapshot_every))[1]
+    critic_input = jax.eval_shape(partial(_critic_input, task, config), state, obs, obs.legal)
+    both = weights, network.init(init_key, jnp.zeros(critic_input.shape))
+    start = _TrainState(both, both[1], optimizer.init(both), jnp.zeros(3))
+    run = partial(run_with_snapshots, updates=config.updates, every=config.snapshot_every)
+    inputs = task, weights, config, key
+    return History(*run(update, start, lambda now: now.weights[0], inputs=inputs))
 
 
 def log_policy(logits: Array, legal: Array) -> Array:
-    """Returns the log chance of each action."""
+    """Returns the log probability of each action, with illegal ones masked."""
     return jax.nn.log_softmax(jnp.where(legal, logits, ILLEGAL))
 
 
@@ -216,29 +225,30 @@ def play(
     value: Callable[[Array], Array],
     config: ActorCritic,
     key: PRNGKeyArray,
-) -> Steps:
+) -> Rollouts:
     """Plays one update's episodes. Only the exact critic uses `value`."""
     keys = jax.random.split(key, (task.horizon + 2, config.episodes))
-    states, seen = jax.vmap(task.reset)(keys[0])
-    luck = jax.random.uniform(keys[1, 0], (task.horizon, *seen.legal.shape[:-1], 1))
+    states, obs = jax.vmap(task.reset)(keys[0])
+    uniforms = jax.random.uniform(keys[1, 0], (task.horizon, *obs.legal.shape[:-1], 1))
 
-    def advance(now: tuple[Any, Observation, Array], dice: tuple[Array, Array]) -> Any:
-        (state, seen, running), (key, luck) = now, dice
-        logs = log_policy(logits(seen.features), seen.legal)
-        reach = jnp.exp(logs).cumsum(-1)
-        action = drawn(reach[:, :-1], luck[:, 0] * reach[:, -1])
-        taken = action[:, None] == jnp.arange(logs.shape[-1])
+    def advance(now: tuple[Any, Observation, Array], noise: tuple[Array, Array]) -> Any:
+        (state, obs, running), (key, uniforms) = now, noise
+        log_probs = log_policy(logits(obs.features), obs.legal)
+        cumulative = jnp.exp(log_probs).cumsum(-1)
+        action = drawn(cumulative[:, :-1], uniforms[:, 0] * cumulative[:, -1])
+        taken = action[:, None] == jnp.arange(log_probs.shape[-1])
         after, reached, outcome = task.step(state, action, key)
         done = ~running | outcome.terminated | outcome.truncated
-        swapped = None
+        exact = None
         if config.critic == "exact":
-            swapped = exact_values(task, state, taken, key, lambda x: config.discount * value(x))
-        shown, reward = _shown(task, config, state, seen, taken), outcome.reward.sum(keepdims=True)
-        steps = Steps(seen, shown, logs, taken, reward, running[None], done[None], swapped)
+            exact = exact_values(task, state, taken, key, lambda x: config.discount * value(x))
+        inputs = _critic_input(task, config, state, obs, taken)
+        reward = outcome.reward.sum(keepdims=True)
+        steps = Rollouts(obs, inputs, log_probs, taken, reward, running[None], done[None], exact)
         return (after, reached, ~done), steps
 
-    start = batched_like((task, key, states), (states, seen, jnp.ones(config.episodes, bool)))
-    return jax.lax.scan(jax.vmap(advance), start, (keys[2:], luck))[1]
+    start = batched_like((task, key, states), (states, obs, jnp.ones(config.episodes, bool)))
+    return jax.lax.scan(jax.vmap(advance), start, (keys[2:], uniforms))[1]
 
 
 def exact_values(
@@ -248,48 +258,48 @@ def exact_values(
     key: PRNGKeyArray,
     later: Callable[[Array], Float[Array, "1"]],
 ) -> Float[Array, "member action"]:
-    """Returns the team's return had one member acted otherwise, with the same luck.
+    """Returns the team's return for each action of each member, with all else unchanged.
 
-    It is exact where the step ends the episode. Elsewhere `later` values the member's overview.
+    It is exact where the step ends the episode. Otherwise `later` values the state that follows.
     """
     members, actions = map(jnp.arange, taken.shape)
 
-    def swapped(member: Int[Array, ""], action: Int[Array, ""]) -> Array:
+    def return_if(member: Int[Array, ""], action: Int[Array, ""]) -> Array:
         joint = jnp.where(members == member, action, taken.argmax(-1))
-        after, seen, outcome = task.step(state, joint, key)
-        rest = later(task.overview(after, seen)[member])[0]
+        after, observation, outcome = task.step(state, joint, key)
+        rest = later(task.overview(after, observation)[member])[0]
         return outcome.reward.sum() + jnp.where(outcome.terminated | outcome.truncated, 0, rest)
 
-    return jax.vmap(jax.vmap(swapped, (None, 0)), (0, None))(members, actions)
+    return jax.vmap(jax.vmap(return_if, (None, 0)), (0, None))(members, actions)
 
 
-def _shown(
-    task: TeamTask, config: ActorCritic, state: Any, seen: Observation, taken: Array
+def _critic_input(
+    task: TeamTask, config: ActorCritic, state: Any, observation: Observation, taken: Array
 ) -> Float[Array, "member feature"]:
     """Returns the critic's input."""
     if config.critic == "local":
-        return seen.features
-    overview = task.overview(state, seen)
+        return observation.features
+    overview = task.overview(state, observation)
     if config.critic != "counterfactual":
         return overview
     others = taken & ~jnp.eye(len(taken), dtype=bool)[..., None]
     return jnp.hstack([overview, others.reshape(len(taken), -1)])
 
 
-def _targets(steps: Steps, values: Array, config: ActorCritic) -> tuple[Array, Array, Array]:
+def _targets(steps: Rollouts, values: Array, config: ActorCritic) -> tuple[Array, Array, Array]:
     """Returns the actor's advantages, and the critic's values with their targets."""
     value = steps.of_taken(values)
     advantage = generalised_advantage(
         steps.reward, value, steps.done, config.discount, config.trace
     )
-    goal = value + advantage
+    target = value + advantage
     if config.critic in ("counterfactual", "exact"):
-        by_action = values if steps.swapped is None else steps.swapped
-        advantage = steps.of_taken(counterfactual_advantage(by_action, jnp.exp(steps.log_chances)))
+        by_action = values if steps.counterfactuals is None else steps.counterfactuals
+        advantage = steps.of_taken(counterfactual_advantage(by_action, jnp.exp(steps.log_probs)))
     if config.standardise != "never":
         axis = (0, 1) if config.standardise == "member" else None
         advantage = standardised(advantage, steps.choosing, axis)
-    return advantage, value, goal
+    return advantage, value, target
 
 
 def _statistics(returns: Float[Array, "3"]) -> tuple[Array, Array]:
@@ -299,6 +309,6 @@ def _statistics(returns: Float[Array, "3"]) -> tuple[Array, Array]:
 
 
 def _minibatch(count: Array, parts: int, values: Array) -> Array:
-    """Takes the next share of the episodes. They are independent, so they need no shuffle."""
+    """Returns minibatch number `count`. Episodes are independent, so they are not shuffled."""
     size = values.shape[1] // parts
     return jax.lax.dynamic_slice_in_dim(values, count % parts * size, size, 1)

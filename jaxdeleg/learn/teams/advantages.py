@@ -1,4 +1,4 @@
-"""What an actor-critic loop makes of its values: advantages, and the critic's loss."""
+"""Advantage estimates and the critic's loss, for the actor-critic loop."""
 
 import jax
 import jax.numpy as jnp
@@ -13,23 +13,26 @@ def generalised_advantage(
     discount: ArrayLike,
     trace: ArrayLike,
 ) -> Float[Array, "step *batch"]:
-    """Returns GAE. Plus the values, it is the TD(lambda) target. The last step ends an episode."""
-    following = jnp.concatenate([value[1:], jnp.zeros_like(value[:1])])
-    kept = jnp.where(done, 0, discount)
+    """Returns the generalised advantage estimate (GAE), where `trace` is lambda.
+
+    Adding the values gives the TD(lambda) target. Nothing is bootstrapped after the last step.
+    """
+    next_value = jnp.concatenate([value[1:], jnp.zeros_like(value[:1])])
+    discounts = jnp.where(done, 0, discount)
 
     def back(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         advantage = now[0] + trace * now[1] * later
         return advantage, advantage
 
-    error = reward + kept * following - value
-    return jax.lax.scan(back, jnp.zeros_like(error[0]), (error, kept), reverse=True)[1]
+    td_error = reward + discounts * next_value - value
+    return jax.lax.scan(back, jnp.zeros_like(td_error[0]), (td_error, discounts), reverse=True)[1]
 
 
 def counterfactual_advantage(
-    values: Float[Array, "*batch action"], chances: Float[Array, "*batch action"]
+    values: Float[Array, "*batch action"], probs: Float[Array, "*batch action"]
 ) -> Float[Array, "*batch action"]:
-    """Returns how much better each of a member's actions is than its policy, the others' fixed."""
-    return values - (chances * values).sum(-1, keepdims=True)
+    """Returns COMA's advantage: each action's value less the mean under the policy."""
+    return values - (probs * values).sum(-1, keepdims=True)
 
 
 def masked_mean(values: Array, active: Array, axis: tuple[int, ...] | None = None) -> Array:
@@ -45,17 +48,17 @@ def standardised(values: Array, active: Array, axis: tuple[int, ...] | None = No
 
 
 def value_loss(
-    value: Array, before: Array, goal: Array, clip: ArrayLike | None, huber: float | None
+    value: Array, old_value: Array, target: Array, clip: ArrayLike | None, huber: float | None
 ) -> Array:
-    """Returns the larger of the losses of a value, and of the value kept within `clip` of before.
+    """Returns PPO's clipped value loss, or the plain loss if `clip` is None.
 
-    A loss is half the squared error or, given its threshold, Huber's.
+    The loss is half the squared error or, given its threshold, Huber's.
     """
 
     def loss(estimate: Array) -> Array:
-        error = estimate - goal
+        error = estimate - target
         return optax.l2_loss(error) if huber is None else optax.huber_loss(error, delta=huber)
 
     if clip is None:
         return loss(value)
-    return jnp.maximum(loss(value), loss(jnp.clip(value, before - clip, before + clip)))
+    return jnp.maximum(loss(value), loss(jnp.clip(value, old_value - clip, old_value + clip)))

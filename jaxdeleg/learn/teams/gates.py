@@ -18,11 +18,12 @@ from jaxdeleg.judges import SoloJudge
 from jaxdeleg.learn.rl.networks import QNetwork
 from jaxdeleg.learn.rl.qlearning import Observation, masked
 from jaxdeleg.numerics.solving import select
+from jaxdeleg.numerics.xla import stored
 from jaxdeleg.policies.routers.by_accuracy import vote_weight
 
 
-class Floor(NamedTuple):
-    """The public history of an item: how many steps have passed, and who has done what."""
+class PublicState(NamedTuple):
+    """What all members know: the number of steps so far, who has worked and who has spoken."""
 
     step: Int[Array, ""]
     worked: Bool[Array, " member"]
@@ -38,19 +39,21 @@ class Floor(NamedTuple):
         """Whether this step is for speaking, and not for working."""
         return self.step % 2 == 1
 
-    def after(self, acts: Bool[Array, " member"]) -> "Floor":
+    def after(self, acts: Bool[Array, " member"]) -> "PublicState":
         """Returns the history once these members have worked or, in a speaking step, spoken."""
         worked, spoken = acts & ~self.speaking, acts & self.speaking
-        return Floor(self.step + 1, self.worked | worked, self.spoken | spoken)
+        return PublicState(self.step + 1, self.worked | worked, self.spoken | spoken)
 
 
 class Team(struct.PyTreeNode):
-    """What each member's gate is shown, and how the spoken answers are pooled.
+    """Builds each member's observation, and pools the spoken answers by a weighted vote.
 
     Attributes:
-        solo: Turns a member's own confidence into its chance of being right.
-        weight: Of each member's vote.
+        solo: Calibrates a member's confidence into its probability of being right.
+        accuracy: Each member's accuracy on the training items.
+        weight: The weight of each member's vote.
         price: Each member's mean cost, as a share of the dearest agent's.
+        rounds: How many times the members may work and then speak.
     """
 
     solo: SoloJudge
@@ -66,41 +69,42 @@ class Team(struct.PyTreeNode):
         return cls(SoloJudge.fit(items), accuracy, vote_weight(accuracy), price, rounds)
 
     @jax.jit
-    def observe(self, view: View, floor: Floor) -> Observation:
+    def observe(self, view: View, public: PublicState) -> Observation:
         """Returns a row for each member. Its actions are to pass (0), and to work or speak (1)."""
-        chance = jnp.where(floor.worked, self.solo(view).probability, 0)
-        support, agrees = self._tally(view, floor.spoken)
-        lead = jnp.where(floor.spoken, support, 0).max()
-        rival = jnp.where(floor.spoken & ~agrees, support, 0).max()
-        holds = (chance > 0) & ~floor.spoken
+        p_correct = stored(jnp.where(public.worked, self.solo(view).probability, 0))
+        support, agrees = self._tally(view, public.spoken)
+        lead = jnp.where(public.spoken, support, 0).max()
+        rival = jnp.where(public.spoken & ~agrees, support, 0).max()
+        holds = (p_correct > 0) & ~public.spoken
         would_lead = ~agrees & (support + self.weight > lead)
-        private = [logit(chance.clip(0.01, 0.99)) / 2, 4 * (chance - self.accuracy)]
+        private = [logit(p_correct.clip(0.01, 0.99)) / 2, 4 * (p_correct - self.accuracy)]
         private += [agrees, would_lead]
         own = [self.price, 4 * (self.accuracy - self.accuracy.max())]
-        own += [jnp.where(holds, each, 0) for each in private]
-        public = jnp.hstack(
+        own += [jnp.where(holds, feature, 0) for feature in private]
+        common = jnp.hstack(
             [
-                jnp.arange(2 * self.rounds) == floor.step,
-                floor.spoken.any(),
+                jnp.arange(2 * self.rounds) == public.step,
+                public.spoken.any(),
                 (lead - rival) / 2,
-                floor.spoken * (2 * agrees - 1),
-                floor.worked & ~floor.spoken,
+                public.spoken * (2 * agrees - 1),
+                public.worked & ~public.spoken,
             ]
         )
-        members = len(chance)
-        rows = [jnp.stack(own, -1), jnp.eye(members), jnp.tile(public, (members, 1))]
-        can = jnp.where(floor.speaking, holds, (view.legal | view.asked[:, 0]) & ~floor.worked)
+        members = len(p_correct)
+        own_rows, common = stored(jnp.stack(own, -1)), stored(common)
+        rows = [own_rows, jnp.eye(members), jnp.tile(common, (members, 1))]
+        can = jnp.where(public.speaking, holds, (view.legal | view.asked[:, 0]) & ~public.worked)
         return Observation(jnp.hstack(rows), can[:, None] | (jnp.arange(2) == 0))
 
     def pool(self, view: View, spoken: Bool[Array, " member"]) -> Verdict:
         """Returns the spoken answer with the most weight. Ties go to the first member's.
 
-        Its probability is that of its surest speaker.
+        Its probability is the highest of any member who spoke it.
         """
         backs = self._tally(view, spoken)[1] & spoken
-        first, chance = backs.argmax(), (backs * self.solo(view).probability).max()
+        first, probability = backs.argmax(), (backs * self.solo(view).probability).max()
         answer = jnp.where(backs, view.answer[:, 0], -1).max()
-        return select(spoken.any(), Verdict(answer, chance, first), Verdict.none())
+        return select(spoken.any(), Verdict(answer, probability, first), Verdict.none())
 
     def _tally(self, view: View, spoken: Array) -> tuple[Array, Array]:
         """Returns the weight spoken for each member's answer, and whose answer is the leader."""
@@ -108,15 +112,15 @@ class Team(struct.PyTreeNode):
         # In a table of scores alone, no two replies are known to be the same.
         answer = jnp.where(answer >= 0, answer, -1 - member)
         heard = (answer[:, None] == answer) & spoken
-        support = (heard * self.weight).sum(-1)
+        support = stored((heard * self.weight).sum(-1))
         leader = masked(support, spoken).argmax()
-        return support, (heard & (member == leader)).any(-1)
+        return support, stored((heard & (member == leader)).sum(-1) > 0)
 
 
 class TeamPolicy(Memoryless, struct.PyTreeNode):
     """Every member takes the action that its gate rates higher. All gates share one network.
 
-    The network's objectives are added up. They are the parts of the reward, where it has parts.
+    If the network has a head for each part of the reward, their values are added up.
     """
 
     team: Team
@@ -135,18 +139,18 @@ class TeamPolicy(Memoryless, struct.PyTreeNode):
         return masked(values, observation.legal).argmax(-1)
 
     @jax.jit
-    def replay(self, view: View) -> tuple[Floor, Bool[Array, " member"]]:
+    def replay(self, view: View) -> tuple[PublicState, Bool[Array, " member"]]:
         """Plays the rounds as far as the paid answers reach, so that no memory is needed.
 
         Returns:
             The history so far, and the members who have volunteered but are yet to be paid.
         """
 
-        def advance(_: int, now: tuple[Floor, Array]) -> tuple[Floor, Array]:
-            floor = now[0]
-            acts = self.actions(self.team.observe(view, floor)) == 1
+        def advance(_: int, now: tuple[PublicState, Array]) -> tuple[PublicState, Array]:
+            public = now[0]
+            acts = self.actions(self.team.observe(view, public)) == 1
             unpaid = acts & ~view.asked[:, 0]
-            return select(unpaid.any(), floor, floor.after(acts)), unpaid
+            return select(unpaid.any(), public, public.after(acts)), unpaid
 
-        start = Floor.empty(len(view.legal))
+        start = PublicState.empty(len(view.legal))
         return jax.lax.fori_loop(0, 2 * self.team.rounds, advance, (start, start.worked))

@@ -1,4 +1,4 @@
-"""The learners whose policy is a team of gates. They differ only in how the gates are trained."""
+"""The team learners. All give a `TeamPolicy`, and differ only in how they train it."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -30,7 +30,7 @@ COMA_LOOP = ActorCritic(
     trace=0.3,
     averaging=0.5,
 )
-"""The actor knows only what the critic tells it, so it must not settle before the critic has."""
+"""COMA's actor learns only from the critic, so it is slowed down until the critic is accurate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +53,7 @@ class TeamLearner(OnShortlist):
         check_count("rounds", self.rounds, most=MAX_ROUNDS)
         check_count("max_agents", self.max_agents)
         check_count("max_samples", self.max_samples, most=1)
-        check_loop(self.loop, type(self.__dataclass_fields__["loop"].default))
+        check_loop(self.loop, type(type(self).loop))
 
     def fit_shortlist(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
@@ -90,7 +90,10 @@ class TeamLearner(OnShortlist):
 
 @dataclass(frozen=True, kw_only=True)
 class VDN(TeamLearner):
-    """Q-learning in which the team's value is the sum of its members'."""
+    """Q-learning in which the team's value is the sum of its members'.
+
+    From Sunehag et al., "Value-Decomposition Networks".
+    """
 
     loop: QLearning = Q_LOOP
 
@@ -103,7 +106,10 @@ class VDN(TeamLearner):
 
 @dataclass(frozen=True, kw_only=True)
 class MultiAdvisor(VDN):
-    """VDN with one head for accuracy and one for cost. `target` is as for `decomposed`."""
+    """VDN with one head for accuracy and one for cost.
+
+    From Laroche et al., "Multi-Advisor Reinforcement Learning". `target` is as for `decomposed`.
+    """
 
     target: str = "empathic"
 
@@ -121,7 +127,10 @@ class MultiAdvisor(VDN):
 
 @dataclass(frozen=True, kw_only=True)
 class MAPPO(TeamLearner):
-    """PPO for the gates, with a critic that sees every confidence and who is right."""
+    """PPO with a central critic, which sees every confidence and who is right.
+
+    From Yu et al., "The Surprising Effectiveness of PPO in Cooperative Multi-Agent Games".
+    """
 
     loop: ActorCritic = ActorCritic()  # noqa: RUF009 (it is frozen)
 
@@ -141,13 +150,19 @@ class MAPPO(TeamLearner):
 
 @dataclass(frozen=True, kw_only=True)
 class IPPO(MAPPO):
-    """PPO for the gates, with a critic that sees only what a gate does."""
+    """Independent PPO, whose critic sees only a member's own observation.
+
+    From "Is Independent Learning All You Need in the StarCraft Multi-Agent Challenge?".
+    """
 
     loop: ActorCritic = ActorCritic("local")  # noqa: RUF009 (it is frozen)
 
 
 @dataclass(frozen=True, kw_only=True)
 class COMA(MAPPO):
-    """Credits each gate with what its action changed, given what the others did."""
+    """Credits each member with the effect of its action, given the others' actions.
+
+    From Foerster et al., "Counterfactual Multi-Agent Policy Gradients".
+    """
 
     loop: ActorCritic = COMA_LOOP

@@ -1,4 +1,4 @@
-"""EvoRoute-style routing: Thompson sampling over what happened on similar items."""
+"""EvoRoute-style routing: Thompson sampling over the outcomes of similar items."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.env import EnvParams, Feedback, Items, Need, View
 from jaxdeleg.judges import SoloJudge
-from jaxdeleg.policies.online.selectors import Online, OnlineRouter
+from jaxdeleg.policies.online.selectors import Online, OnlineRouter, utility_weights
 from jaxdeleg.policies.projection import Projection, components, einsum
 from jaxdeleg.policies.routers.routing import Ranking
 
@@ -19,19 +19,20 @@ SIGNS = (1, -1, -1)
 
 
 def dominated(means: Float[Array, "agent 3"], rivals: Array) -> Bool[Array, " agent"]:
-    """Marks the agents that a rival matches in success, cost and delay, and beats in one."""
+    """Marks the agents that one of the `rivals` Pareto-dominates in score, cost and latency."""
     lead = (means - means[:, None]) * jnp.array(SIGNS)
     rounding = 1e-5 * jnp.abs(means).max(0)
     return (rivals & (lead >= -rounding).all(-1) & (lead > rounding).any(-1)).any(-1)
 
 
 class EvoRoutePolicy(OnlineRouter, struct.PyTreeNode):
-    """Keeps the latest records of (features, agent, success, cost, delay).
+    """Keeps a ring buffer of records: features, agent, score, cost and latency.
 
     Attributes:
         agents: A one-hot row for each record; zeros for an empty one.
-        worth: Of success, cost and delay.
-        dice: A row of uniform draws for each metric and one for exploring, anew for each item.
+        written: The number of records so far.
+        worth: The weights of score, cost and latency in the utility.
+        noise: Uniform draws for the three metrics and for exploring, drawn anew for each item.
     """
 
     features: Float[Array, "record feature"]
@@ -41,11 +42,11 @@ class EvoRoutePolicy(OnlineRouter, struct.PyTreeNode):
     worth: Float[Array, " 3"]
     similarity: Float[ArrayLike, ""]
     exploration: Float[ArrayLike, ""]
-    dice: Float[Array, "2 agent 4"]
+    noise: Float[Array, "2 agent 4"]
     solo: SoloJudge
 
     def begin(self, key: PRNGKeyArray) -> tuple[Self, Any]:
-        return self.replace(dice=jax.random.uniform(key, self.dice.shape, minval=1e-6)), None
+        return self.replace(noise=jax.random.uniform(key, self.noise.shape, minval=1e-6)), None
 
     def rank(self, view: View) -> Ranking:
         similar = einsum("rf,f->r", self.features, _unit(view.features)) >= self.similarity
@@ -55,13 +56,13 @@ class EvoRoutePolicy(OnlineRouter, struct.PyTreeNode):
             einsum("ra,rm->am", records, self.metrics**p) / count.clip(1) for p in (1, 2)
         )
         variance = jnp.maximum(square - mean**2, jnp.array(LEAST_VARIANCE))
-        # A normal mean under an inverse-gamma variance is Student's t: Bailey's polar draw.
-        (radius, angle), freedom = self.dice[..., :3], count.clip(1)
-        t = jnp.cos(2 * jnp.pi * angle) * jnp.sqrt(freedom * (radius ** (-2 / freedom) - 1))
-        utility = ((mean + t * jnp.sqrt(variance / freedom)) * self.worth).sum(-1)
-        tried, lottery = count[:, 0] >= 2, self.dice[0, :, 3]
-        merit = jnp.where(tried, jnp.tanh(utility) - 2 * dominated(mean, tried), 2 + lottery)
-        return Ranking(jnp.where(self.dice[1, 0, 3] < self.exploration, lottery, merit), 1)
+        # The posterior of the mean is Student's t, sampled by Bailey's polar method.
+        (radius, angle), degrees = self.noise[..., :3], count.clip(1)
+        t = jnp.cos(2 * jnp.pi * angle) * jnp.sqrt(degrees * (radius ** (-2 / degrees) - 1))
+        utility = ((mean + t * jnp.sqrt(variance / degrees)) * self.worth).sum(-1)
+        tried, random_merit = count[:, 0] >= 2, self.noise[0, :, 3]
+        merit = jnp.where(tried, jnp.tanh(utility) - 2 * dominated(mean, tried), 2 + random_merit)
+        return Ranking(jnp.where(self.noise[1, 0, 3] < self.exploration, random_merit, merit), 1)
 
     def learn(self, feedback: Feedback) -> Self:
         row = self.written % len(self.agents)
@@ -76,10 +77,15 @@ class EvoRoutePolicy(OnlineRouter, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class EvoRoute(Online):
-    """Retrieves records by the cosine of the features' leading components.
+    """EvoRoute-style routing: Thompson sampling from the records of similar past items.
 
     Attributes:
-        similarity: The least cosine. Components are centred, so it is far below the paper's 0.85.
+        similarity: The lowest cosine similarity of a record that is retrieved. The features are
+            centred, so it is far below the paper's 0.85.
+        exploration: The probability of asking a random agent (epsilon).
+        latency_weight: The accuracy that one unit of latency is worth.
+        records: The capacity of the buffer.
+        width: The number of principal components of the features.
     """
 
     similarity: float = 0.2
@@ -99,10 +105,10 @@ class EvoRoute(Online):
             agents=jnp.zeros((self.records, train.num_agents)),
             metrics=jnp.zeros((self.records, 3)),
             written=jnp.array(0),
-            worth=jnp.array([1, -params.penalty(jnp.ones(())), -self.latency_weight]),
+            worth=utility_weights(params, self.latency_weight),
             similarity=self.similarity,
             exploration=self.exploration,
-            dice=jnp.ones((2, train.num_agents, 4)),
+            noise=jnp.ones((2, train.num_agents, 4)),
             solo=solo,
         )
 

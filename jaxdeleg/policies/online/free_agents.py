@@ -17,15 +17,15 @@ NOBODY = -1
 
 
 class RosterPolicy(OnlineRouter, struct.PyTreeNode):
-    """The active agents vote. A candidate on probation is paid, but has no vote.
+    """The active agents vote. A candidate on probation is asked and paid, but has no vote.
 
     Attributes:
         recent: Each agent's latest rewards, newest last; NaN until its window is full.
-        strikes: For how many checks running its mean has been below `floor`.
-        flagged: The member that `candidate` shadows, or `NOBODY`.
-        shadowed: On how many items both have been graded.
-        lead: The candidate's total lead on those.
-        waiting: Who has waited longest is the next candidate.
+        strikes: The number of consecutive items on which its mean reward was below `floor`.
+        flagged: The member that `candidate` is compared with, or `NOBODY`.
+        shadowed: The number of items on which both have been graded.
+        lead: The candidate's total reward less the member's on those items.
+        waiting: How long each reserve agent has waited. The longest is the next candidate.
     """
 
     active: Bool[Array, " agent"]
@@ -81,10 +81,16 @@ class RosterPolicy(OnlineRouter, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class FreeAgents(Online):
-    """Starts with the agents of the best training utility.
+    """An RLFA-style roster, which starts with the agents of the best training utility.
 
     Attributes:
-        floor: The mean reward that flags a member. None: the best reserve's training utility.
+        size: The number of active agents.
+        window: The number of recent rewards that are averaged.
+        floor: A mean reward below this counts against a member. By default it is the training
+            utility of the best reserve agent.
+        patience: A member is flagged after this many consecutive items below the floor.
+        probation: The number of items on which a candidate is compared with it.
+        margin: The mean lead that the candidate needs to replace it.
     """
 
     size: int = 1

@@ -1,4 +1,4 @@
-"""Routers that learn from feedback as they go: running means, dual averaging, budget prices."""
+"""Online routers: moving averages (ORCH), dual averaging, and dual mirror descent on a budget."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -25,13 +25,18 @@ class OnlineRouter(Router):
         return self, None
 
 
+def utility_weights(params: EnvParams, latency_weight: float) -> Float[Array, " 3"]:
+    """Returns the weights of score, cost and latency in a utility."""
+    return jnp.array([1, -params.penalty(jnp.ones(())), -latency_weight])
+
+
 @dataclass(frozen=True)
 class Online(OnShortlist, OnlineLearner):
-    """A base for learners whose policy starts from nothing and warms up on training items.
+    """A base for learners whose policy learns online, first on the training items.
 
     Attributes:
         warm_up: The most training items to stream.
-        delay: How many items pass before one's feedback arrives, here and in a sweep.
+        delay: The number of items that pass before feedback arrives, here and in a sweep.
     """
 
     warm_up: int = 2000
@@ -50,7 +55,7 @@ class Online(OnShortlist, OnlineLearner):
 
 
 class OrchPolicy(OnlineRouter, struct.PyTreeNode):
-    """Asks the top `size` by running means of score, cost and latency under `worth`."""
+    """Asks the top `size` by moving averages of score, cost and latency, weighted by `worth`."""
 
     means: Float[Array, "3 agent"]
     worth: Float[Array, " 3"]
@@ -59,9 +64,8 @@ class OrchPolicy(OnlineRouter, struct.PyTreeNode):
     solo: SoloJudge
 
     def rank(self, view: View) -> Ranking:
-        return Ranking(
-            (self.worth[:, None] * self.means).sum(0), self.size, vote_weight(self.means[0])
-        )
+        utility = (self.worth[:, None] * self.means).sum(0)
+        return Ranking(utility, self.size, vote_weight(self.means[0]))
 
     def learn(self, feedback: Feedback) -> Self:
         seen = jnp.stack([feedback.score, feedback.cost, feedback.latency])
@@ -71,7 +75,13 @@ class OrchPolicy(OnlineRouter, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class Orch(Online):
-    """ORCH-style routing. Every agent starts as always right, so that each gets tried."""
+    """ORCH-style routing by moving averages, which start optimistic to force exploration.
+
+    Attributes:
+        rate: The step size of the moving averages.
+        size: The number of agents to ask.
+        latency_weight: The accuracy that one unit of latency is worth.
+    """
 
     rate: float = 0.02
     size: int = 1
@@ -80,21 +90,22 @@ class Orch(Online):
     def start(self, train: Items, params: EnvParams, solo: SoloJudge) -> OrchPolicy:
         cost = params.expected_cost
         means = jnp.stack([jnp.ones_like(cost), cost, jnp.zeros_like(cost)])
-        worth = jnp.array([1, -params.penalty(jnp.ones(())), -self.latency_weight])
+        worth = utility_weights(params, self.latency_weight)
         return OrchPolicy(means, worth, self.rate, self.size, solo)
 
 
 class DualAveragingPolicy(OnlineRouter, struct.PyTreeNode):
-    """Trusts each agent by the softmax of its summed losses, in whatever order they came.
+    """Exponential weights on each agent's cumulative loss, whatever the order of the feedback.
 
     Attributes:
-        luck: Gumbel noise, which draws the one agent to ask. None: ask all, and weigh their votes.
+        noise: Gumbel noise that samples the one agent to ask. If None, all are asked and their
+            votes are weighted.
     """
 
     losses: Float[Array, " agent"]
     step: Float[ArrayLike, ""]
     price: Float[Array, " agent"]
-    luck: Float[Array, " agent"] | None
+    noise: Float[Array, " agent"] | None
     solo: SoloJudge
 
     @property
@@ -102,28 +113,30 @@ class DualAveragingPolicy(OnlineRouter, struct.PyTreeNode):
         return jax.nn.softmax(-self.losses * self.step)
 
     def begin(self, key: PRNGKeyArray) -> tuple[Self, Array]:
-        luck = None if self.luck is None else jax.random.gumbel(key, self.luck.shape)
-        return self.replace(luck=luck), self.trust
+        noise = None if self.noise is None else jax.random.gumbel(key, self.noise.shape)
+        return self.replace(noise=noise), self.trust
 
     def rank(self, view: View) -> Ranking:
-        if self.luck is None:
+        if self.noise is None:
             return Ranking(self.trust, len(self.losses), self.trust + 1e-30)
-        return Ranking(self.luck - self.step * self.losses, 1)
+        return Ranking(self.noise - self.step * self.losses, 1)
 
     def learn(self, feedback: Feedback) -> Self:
         loss = feedback.graded * (1 - feedback.score + self.price) / (1 + self.price.max())
-        # The step in the divisor bounds what one unlikely draw can do.
-        chance = 1 if self.luck is None else feedback.memo + self.step / 2
-        return self.replace(losses=self.losses + loss / chance)
+        # Importance weighting, with a term that bounds the weight of an unlikely draw.
+        propensity = 1 if self.noise is None else feedback.memo + self.step / 2
+        return self.replace(losses=self.losses + loss / propensity)
 
 
 @dataclass(frozen=True)
 class DualAveraging(Online):
-    """Delayed dual averaging with entropy, which is Hedge when there is no delay.
+    """Entropy-regularised delayed dual averaging (Hsieh, Iutzeler, Malick and Mertikopoulos).
+
+    Without delay, it is Hedge.
 
     Attributes:
-        full: Pay every agent to see all losses, instead of drawing one.
-        step: By default it suits the number of warm-up items, the delay and the feedback.
+        full: Full information: pay every agent to see all losses. Otherwise one agent is sampled.
+        step: The step size. By default it is set from the warm-up's length, `delay` and `full`.
     """
 
     full: bool = False
@@ -141,8 +154,8 @@ class PacingPolicy(OnlineRouter, struct.PyTreeNode):
     """Asks the agent with the best predicted accuracy less a price that paces spending.
 
     Attributes:
-        budget: The mean cost an item. `stream` is given this times the number of items.
-        multiplier: The accuracy that spending `scale` is held to be worth.
+        budget: The target mean cost per item. `stream` is given this times the number of items.
+        multiplier: The Lagrange multiplier: the price, in accuracy, of spending `scale`.
     """
 
     accuracy: Float[Array, " agent"]
@@ -166,10 +179,14 @@ class PacingPolicy(OnlineRouter, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class MirrorDescent(Online):
-    """Dual mirror descent on a budget. Rewards are predicted from training items.
+    """Dual mirror descent on a budget (Balseiro, Lu and Mirrokni, "The Best of Many Worlds").
+
+    Rewards are predicted from the training items.
 
     Attributes:
-        budget: The mean cost an item. None: what the cost weight would spend on training items.
+        budget: The mean cost per item. By default, what the cost weight would spend in training.
+        step: The step size of the multiplier.
+        multiplicative: Update the multiplier by multiplicative weights instead of additive steps.
     """
 
     budget: float | None = None

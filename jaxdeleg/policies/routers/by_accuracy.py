@@ -21,7 +21,7 @@ RULES = OLA, KNORA_U, KNORA_E = "ola", "knora-u", "knora-e"
 
 
 def predicted_accuracy(accuracy: Float[Array, " agent"], view: View) -> Float[Array, " agent"]:
-    """Returns each agent's accuracy on an item whose features, if it has any, are `edges`."""
+    """Returns each agent's predicted accuracy. Any features must come from `edges`."""
     return accuracy + (0 if view.features is None else view.features * log_odds_slope(accuracy))
 
 
@@ -38,7 +38,11 @@ class EdgePolicy(Router, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class EdgeRouter(OnShortlist):
-    """A RouteLLM-style router for any number of agents. The cost weight sets its thresholds."""
+    """A RouteLLM-style router (Ong et al.) for any number of agents.
+
+    Ridge regression predicts each agent's edge, which is its gain over its usual accuracy, from the
+    item's features. The cost weight takes the place of RouteLLM's threshold.
+    """
 
     needs: ClassVar[tuple[Need, ...]] = ("features",)
 
@@ -54,20 +58,22 @@ class EdgeRouter(OnShortlist):
 
 
 def vote_weight(accuracy: Float[Array, "*batch agent"]) -> Float[Array, "*batch agent"]:
-    """Returns log odds that are bent to stay positive, as a weak agent still beats none."""
+    """Returns the softplus of the log odds, so that even a weak agent's vote counts."""
     return jax.nn.softplus(logit(jnp.clip(accuracy, 0.01, 0.99)))
 
 
 def profile(
     groups: Float[Array, "item group"], quality: Float[Array, "item agent"], present: Array
 ) -> Float[Array, "group agent"]:
-    """Returns `(right + 1) / (seen + 2)` for each agent in each group."""
-    right, seen = (einsum("ig,ia->ga", groups, each) for each in (quality * present, 1.0 * present))
+    """Returns each agent's Laplace-smoothed accuracy in each group."""
+    right, seen = (
+        einsum("ig,ia->ga", groups, values) for values in (quality * present, 1.0 * present)
+    )
     return (right + 1) / (seen + 2)
 
 
-class TeamPolicy(Router, struct.PyTreeNode):
-    """Looks the ranking up by the item's group. The last row serves items of no known group."""
+class GroupPolicy(Router, struct.PyTreeNode):
+    """Ranks agents by the row of the item's group. The last row is for unknown groups."""
 
     merit: Float[Array, "group agent"]
     size: Int[ArrayLike, ""]
@@ -82,7 +88,9 @@ class TeamPolicy(Router, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class TeamOfThoughts(OnShortlist):
-    """Keeps a table of who is good at which group. Validation chooses team size and vote rule.
+    """Team-of-Thoughts-style routing, by a table of each agent's accuracy in each group.
+
+    The team's size, and whether votes are weighted, are chosen on validation items.
 
     Attributes:
         self_assessed: Fill the table with mean confidences in place of accuracies.
@@ -102,15 +110,15 @@ class TeamOfThoughts(OnShortlist):
 
     def fit_shortlist(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
-    ) -> tuple[TeamPolicy, Metrics]:
+    ) -> tuple[GroupPolicy, Metrics]:
         assert train.features is not None
         rated = train.replace(score=train.confidence) if self.self_assessed else train
         groups = jnp.pad(train.features, ((0, 0), (0, 1)), constant_values=1)
         table = profile(groups, rated.mean_score(), train.available[..., 0])
         merit, solo = table - params.penalty(params.expected_cost), SoloJudge.fit(train)
 
-        def build(size: Array, weighted: Array) -> TeamPolicy:
-            return TeamPolicy(merit, size, jnp.where(weighted, vote_weight(table), 1.0), solo)
+        def build(size: Array, weighted: Array) -> GroupPolicy:
+            return GroupPolicy(merit, size, jnp.where(weighted, vote_weight(table), 1.0), solo)
 
         settings = grid(SIZES, [True, False])
         return best_setting(build, settings, validation.first_samples(1), params, key), {}
@@ -119,11 +127,14 @@ class TeamOfThoughts(OnShortlist):
 def local_ranking(
     correct: Float[Array, "neighbour agent"], count: ArrayLike, rule: ArrayLike, price: Array
 ) -> Ranking:
-    """Ranks agents by the first `count` rows, nearest first. `rule` is a place in `RULES`."""
+    """Ranks agents by their scores on the `count` nearest neighbours.
+
+    `correct` lists the nearest first, and `rule` is an index into `RULES`.
+    """
     correct = correct * (jnp.arange(len(correct)) < count)[:, None]
-    right, run = correct.sum(0), jnp.cumprod(correct > 0.5, 0).sum(0)
+    right, streak = correct.sum(0), jnp.cumprod(correct > 0.5, 0).sum(0)
     nobody = ~right.any()
-    asked = jnp.where(rule == RULES.index(KNORA_U), (right > 0) | nobody, run == run.max())
+    asked = jnp.where(rule == RULES.index(KNORA_U), (right > 0) | nobody, streak == streak.max())
     alone = rule == RULES.index(OLA)
     weight = jnp.where((rule == RULES.index(KNORA_U)) & ~nobody, right.clip(1e-3), 1.0)
     return Ranking(
@@ -152,9 +163,13 @@ class NeighbourPolicy(Router, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class DynamicEnsemble(OnShortlist):
-    """Dynamic ensemble selection. Validation chooses among `rules` and `neighbours`.
+    """Dynamic ensemble selection: overall local accuracy (OLA), or KNORA (Ko, Sabourin and Britto).
 
-    The references are training items, so no item is its own neighbour.
+    Attributes:
+        rules: The rules to choose among on validation items.
+        neighbours: The numbers of neighbours to choose among.
+        references: The most training items to search. No held-out item is its own neighbour.
+        width: The number of principal components of the features.
     """
 
     rules: tuple[str, ...] = RULES
@@ -175,10 +190,9 @@ class DynamicEnsemble(OnShortlist):
         references, correct = known.features, known.mean_score()
 
         def build(rule: Array, count: Array) -> NeighbourPolicy:
-            return NeighbourPolicy(
-                references, correct, count.clip(1, most), rule, price, solo, most
-            )
+            count = count.clip(1, most)
+            return NeighbourPolicy(references, correct, count, rule, price, solo, most)
 
-        settings = grid([RULES.index(each) for each in self.rules], self.neighbours)
+        settings = grid([RULES.index(name) for name in self.rules], self.neighbours)
         policy = best_setting(build, settings, validation[:1000].first_samples(1), params, key)
         return policy, {"rule": jnp.asarray(policy.rule), "neighbours": jnp.asarray(policy.count)}

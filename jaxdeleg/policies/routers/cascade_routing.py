@@ -47,7 +47,7 @@ class CascadeRoutingPolicy(Memoryless, struct.PyTreeNode):
     """Models the agents' qualities as jointly normal, and conditions on those already judged.
 
     Attributes:
-        draws: Fixed draws of the qualities before any answer.
+        draws: Fixed samples from the prior over the qualities.
     """
 
     draws: Float[Array, "agent draw"]
@@ -70,7 +70,14 @@ class CascadeRoutingPolicy(Memoryless, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class CascadeRouting(OnShortlist):
-    """Estimates qualities with the calibrated judge, and tunes a factor on prices by utility."""
+    """Cascade routing, with the calibrated judge as the estimator of quality.
+
+    From Dekoninck, Baader and Vechev, "A Unified Approach to Routing and Cascading for LLMs".
+
+    Attributes:
+        factors: The factors on prices to choose among, by utility on validation items.
+        draws: The number of Monte Carlo samples of the agents' qualities.
+    """
 
     factors: tuple[float, ...] = (1.0, 3.0, 10.0)
     draws: int = 32
@@ -84,12 +91,10 @@ class CascadeRouting(OnShortlist):
         judge_key, draw_key = jax.random.split(key)
         train = train.fold_samples(1)
         judge = VoteJudge.fit(train, judge_key, max_asks=train.num_agents, steps=500)
-        quality = map_items(
-            lambda item, _: judged_quality(judge, Evidence.complete(item)),
-            train[:5000],
-        )
-        mean = train[:5000].agent_means(quality[..., None])
-        spread = jnp.where(train[:5000].available[..., 0], quality - mean, 0)
+        items = train[:5000]
+        quality = map_items(lambda item, _: judged_quality(judge, Evidence.complete(item)), items)
+        mean = items.agent_means(quality[..., None])
+        spread = jnp.where(items.available[..., 0], quality - mean, 0)
         covariance = matmul(spread.T, spread) / len(spread) + 1e-4 * jnp.eye(len(mean))
         noise = jax.random.normal(draw_key, (len(mean), self.draws // 2))
         noise = matmul(jnp.linalg.cholesky(covariance), jnp.hstack([noise, -noise]))

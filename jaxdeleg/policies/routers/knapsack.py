@@ -1,4 +1,4 @@
-"""Hires a fixed team from candidates who arrive one at a time."""
+"""Online knapsack: hires a fixed team from candidates who arrive one at a time."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,13 +9,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from jaxdeleg.env import EnvParams, Items, Metrics, Need
 from jaxdeleg.judges import SoloJudge
-from jaxdeleg.policies.routers.by_accuracy import TeamPolicy, vote_weight
+from jaxdeleg.policies.routers.by_accuracy import GroupPolicy, vote_weight
 from jaxdeleg.policies.shortlisted import OnShortlist
 from jaxdeleg.policies.tuning import best_setting
 
 
 def hiring_bar(spent: ArrayLike, least: ArrayLike, most: ArrayLike) -> Array:
-    """Returns the value per price that is demanded once a share of the budget is spent."""
+    """Returns ZCL's threshold on value per price, once the share `spent` of the budget is gone."""
     return jnp.power(most * jnp.e / least, spent) * least / jnp.e
 
 
@@ -30,9 +30,8 @@ def hire(
 
     def consider(spent: Array, candidate: tuple[Array, Array]) -> tuple[Array, Array]:
         value, price = candidate
-        hired = (value >= price * hiring_bar(spent / budget, least, most)) & (
-            spent + price <= budget * (1 + 1e-6)
-        )
+        fits = spent + price <= budget * (1 + 1e-6)
+        hired = fits & (value >= price * hiring_bar(spent / budget, least, most))
         return spent + hired * price, hired
 
     return jax.lax.scan(consider, jnp.zeros((), price.dtype), (value, price))[1]
@@ -40,10 +39,12 @@ def hire(
 
 @dataclass(frozen=True)
 class Knapsack(OnShortlist):
-    """Candidates arrive in random order, and are valued at their accuracy.
+    """A ZCL-style online knapsack (Zhou, Chakrabarty and Lukose).
+
+    Agents arrive in random order, and are valued at their accuracy.
 
     Attributes:
-        budget: What the team may cost on an item. None: the best of eight, by utility.
+        budget: What the team may cost on an item. By default the best of eight values, by utility.
     """
 
     budget: float | None = None
@@ -51,16 +52,16 @@ class Knapsack(OnShortlist):
 
     def fit_shortlist(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
-    ) -> tuple[TeamPolicy, Metrics]:
+    ) -> tuple[GroupPolicy, Metrics]:
         known = (train + validation).first_samples(1)
         value, solo = known.accuracy().clip(1e-3), SoloJudge.fit(known)
         price = params.expected_cost.clip(1e-6 * params.cost_scale)
-        arrival, bargain = jax.random.permutation(key, len(value)), value / price
+        arrival, density = jax.random.permutation(key, len(value)), value / price
 
-        def build(budget: Array) -> TeamPolicy:
-            hired = hire(value[arrival], price[arrival], budget, bargain.min(), bargain.max())
+        def build(budget: Array) -> GroupPolicy:
+            hired = hire(value[arrival], price[arrival], budget, density.min(), density.max())
             merit = hired[jnp.argsort(arrival)] - price / (2 * price.max())
-            return TeamPolicy(merit[None], hired.sum(), vote_weight(value)[None], solo)
+            return GroupPolicy(merit[None], hired.sum(), vote_weight(value)[None], solo)
 
         if self.budget is not None:
             return build(jnp.array(self.budget)), {}

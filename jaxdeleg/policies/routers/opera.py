@@ -28,13 +28,13 @@ class OperaRules(struct.PyTreeNode):
     decisive_share: float = 0.7
 
     def profile(self, auc: Float[Array, "agent *class"]) -> Float[Array, "agent *class"]:
-        """Returns weights over the agents."""
+        """Returns the softmax over agents of their AUCs."""
         return jax.nn.softmax(self.sharpness * auc, 0)
 
     def item_weights(
         self, p: Float[Array, "agent class"], asked: Bool[Array, " agent"], base: Array
     ) -> Float[Array, " agent"]:
-        """Trusts the profile where agents agree, and the surest agents where they differ."""
+        """Returns the `base` weights if agents agree, and favours the confident if not."""
         count = asked.sum()
         unit = asked[:, None] * p / jnp.linalg.norm(p, axis=1, keepdims=True)
         cosine = ((unit.sum(0) ** 2).sum() - count) / (count * (count - 1)).clip(1)
@@ -74,7 +74,12 @@ class OperaPolicy(Router, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class Opera(OnShortlist):
-    """Profiles agents by AUC, and picks a temperature by likelihood, on validation items."""
+    """OPERA-style pooling of all agents' class probabilities, weighted by validation AUC.
+
+    Attributes:
+        rules: The constants of the weighting.
+        temperatures: The temperatures to choose among, by likelihood on validation items.
+    """
 
     rules: OperaRules = OperaRules()  # noqa: RUF009 (it is frozen)
     temperatures: tuple[float, ...] = (0.7, 1.0, 1.5)
@@ -88,9 +93,8 @@ class Opera(OnShortlist):
         is_label = jax.nn.one_hot(items.label, p.shape[-1])
         auc = jax.vmap(jax.vmap(area_under_curve, 1), (1, None))(p, is_label)
         temperatures = jnp.array(self.temperatures)
-        fits = (jnp.log(tempered(p, temperatures[:, None, None, None])) * is_label[:, None]).sum(
-            (1, 2, 3)
-        )
+        log_probs = jnp.log(tempered(p, temperatures[:, None, None, None]))
+        fits = (log_probs * is_label[:, None]).sum((1, 2, 3))
         base, by_class = self.rules.profile(auc.mean(1)), self.rules.profile(auc)
         return OperaPolicy(base, by_class, temperatures[fits.argmax()], self.rules, solo), {}
 

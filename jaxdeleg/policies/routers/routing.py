@@ -1,4 +1,4 @@
-"""Score the agents, ask the top few at once, and vote."""
+"""The mechanism that routers share: score the agents, ask the top k at once, and vote."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,12 @@ from jaxdeleg.env import Action, Memoryless, Verdict, View
 from jaxdeleg.judges import ANY_AGENT, SoloJudge
 from jaxdeleg.judges.voting.weighted_vote import weighted_vote
 from jaxdeleg.policies.panel import ask_first
+from jaxdeleg.tables.arrays import Schema
 from jaxdeleg.tables.table import NO_ANSWER
 
 
 class Ranking(NamedTuple):
-    """Whom a router prefers on one item, how many it asks, and what each one's vote counts."""
+    """A router's score for each agent, the number to ask, and the weight of each one's vote."""
 
     merit: Float[Array, " agent"]
     size: Int[ArrayLike, ""]
@@ -24,10 +25,10 @@ class Router(Memoryless):
     """A base for policies that differ only in their ranking. They use first samples.
 
     An agent that cannot be asked is replaced by the next. Ties in the vote go to the lowest code.
-    Without answers to vote on, the reply of the likeliest voter is handed on.
+    In a table of scores alone, the verdict is the reply that is most likely to be right.
 
     Attributes:
-        solo: Gives the verdict's probability: that of its likeliest backer alone.
+        solo: Gives each agent's probability of being right; see `backed_vote`.
     """
 
     solo: SoloJudge
@@ -47,9 +48,13 @@ class Router(Memoryless):
         alone = self.solo(view)
         if not self.solo.schema.has_answers:
             return alone.verdict
-        verdict = weighted_vote(view, weight, self.solo.schema).verdict
-        backs = view.answer[:, 0] == verdict.answer
-        return verdict.replace(probability=(backs * alone.probability).max())
+        return backed_vote(view, weight, alone.probability, self.solo.schema)
+
+
+def backed_vote(view: View, weight: Array, p_correct: Array, schema: Schema) -> Verdict:
+    """Returns a weighted vote. Its probability is the best `p_correct` of the winner's voters."""
+    verdict = weighted_vote(view, weight, schema).verdict
+    return verdict.replace(probability=((view.answer[:, 0] == verdict.answer) * p_correct).max())
 
 
 def pool(
@@ -62,6 +67,6 @@ def pool(
 
 
 def pooled_verdict(probabilities: Array, weight: Array) -> Verdict:
-    """Returns the likeliest class of the pool; of equals, the first."""
+    """Returns the most probable class of the pool. Ties go to the first."""
     pooled = pool(probabilities, weight)
     return Verdict(pooled.argmax(), pooled.max(), jnp.array(ANY_AGENT))

@@ -20,11 +20,12 @@ from jaxdeleg.policies.tuning import best_setting, grid
 from jaxdeleg.tables.arrays import Schema
 
 NEVER = 2.0
+"""A certainty that is never reached, which turns early stopping off."""
 
 
 @cache
 def stability(samples: int) -> Float[np.ndarray, "leader runner_up"]:
-    """Returns the chance, under a flat prior, that the leader is the likelier of two answers."""
+    """Returns the Beta posterior that the leading answer is likelier than the runner-up."""
     counts = np.arange(samples + 1)
     return 1 - betainc(counts[:, None] + 1, counts + 1, 0.5)
 
@@ -49,14 +50,16 @@ class SampleVote(StopLoop, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class SelfConsistency(OnShortlist):
-    """Votes over samples of one agent, or over one sample of each of the most accurate agents.
+    """Votes over samples of one agent, or over one sample from each of the most accurate agents.
 
-    The agent and the stop setting are those with the best utility.
+    The agent and the stopping rule's setting are chosen by utility.
 
     Attributes:
-        kind: "adaptive" stops by the Beta rule at one of `certainties`, "fixed" (Self-MoA-style)
-            always takes the same number of samples of the most accurate agent, and "mixed" one
-            from each of that number of agents.
+        kind: "adaptive" is adaptive self-consistency (Aggarwal et al., "Let's Sample Step by
+            Step"), which stops by the Beta rule. "fixed" (Self-MoA-style) takes a fixed number of
+            samples of the most accurate agent. "mixed" takes one each from a fixed number of
+            agents.
+        certainties: The Beta rule's thresholds to choose among.
     """
 
     kind: Literal["adaptive", "fixed", "mixed"] = "adaptive"
@@ -86,10 +89,10 @@ class SelfConsistency(OnShortlist):
 
 
 def consistency(counts: Float[Array, "option agent"]) -> Float[Array, " agent"]:
-    """Returns ModelSwitch's internal weights: 1 if unanimous, and 1 over the samples if even."""
+    """Returns ModelSwitch's internal weights: from 1 if unanimous, to `1/samples` if even."""
     samples, distinct = counts.sum(0).clip(1), (counts > 0).sum(0)
-    disorder = entr(counts / samples).sum(0) / jnp.log(distinct.clip(2))
-    return 1 / samples + (1 - 1 / samples) * (1 - disorder)
+    entropy = entr(counts / samples).sum(0) / jnp.log(distinct.clip(2))
+    return 1 / samples + (1 - 1 / samples) * (1 - entropy)
 
 
 class SwitchPolicy(StopLoop, struct.PyTreeNode):
@@ -109,21 +112,18 @@ class SwitchPolicy(StopLoop, struct.PyTreeNode):
         return self._unanimous(view).any()
 
     def decide(self, view: View) -> Verdict:
-        weight: Any = 1.0
-        if self.weight is not None:
-            weight = self.weight * consistency(view.cells_by_option(self.schema).sum(-1))
+        cells = view.cells_by_option(self.schema)
+        weight = 1.0 if self.weight is None else self.weight * consistency(cells.sum(-1))
         unanimous = self._unanimous(view)
         weight = jnp.where(unanimous.any(), unanimous, weight)
         # Ties go to the answer seen first.
         turn = jnp.argsort(self.order)[:, None] * self.draws + jnp.arange(view.asked.shape[1])
-        cells = view.cells_by_option(self.schema)
         first = jnp.where(cells > 0, turn, turn.size**2).min((1, 2))
         belief = weighted_vote(view, weight, self.schema)
         tied = belief.probability >= belief.probability.max() - 1e-6
         earliest = jnp.where(tied, first, turn.size**2).argmin()
-        return belief.verdict.replace(
-            answer=jnp.where(cells.any(), earliest, belief.verdict.answer)
-        )
+        answer = jnp.where(cells.any(), earliest, belief.verdict.answer)
+        return belief.verdict.replace(answer=answer)
 
     def _unanimous(self, view: View) -> Bool[Array, " agent"]:
         distinct = view.cells_by_option(self.schema).any(-1).sum(0)
@@ -132,9 +132,12 @@ class SwitchPolicy(StopLoop, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class ModelSwitch(OnShortlist):
-    """Chooses the order of agents, how many to use and their samples each, by utility.
+    """ModelSwitch: samples one agent, and switches to the next unless the samples all agree.
+
+    The order of the agents, their number and the samples of each are chosen by utility.
 
     Attributes:
+        draws: The numbers of samples per agent to choose among.
         weighted: End with the vote weighted by `consistency`, instead of a plurality.
     """
 
@@ -150,8 +153,8 @@ class ModelSwitch(OnShortlist):
         known = (train + validation).first_samples(self.max_samples)
         weight = jnp.ones(known.num_agents) if self.weighted else None
 
-        def build(thrift: Array, stages: Array, draws: Array) -> SwitchPolicy:
-            order = jnp.argsort(-solo_utility(known, params.replace(cost_weight=thrift)))
+        def build(cost_weight: Array, stages: Array, draws: Array) -> SwitchPolicy:
+            order = jnp.argsort(-solo_utility(known, params.replace(cost_weight=cost_weight)))
             return SwitchPolicy(order, stages, draws, weight, known.schema)
 
         settings = grid(WEIGHT_LADDER[::3], [2, known.num_agents], self.draws)

@@ -1,4 +1,4 @@
-"""Stop loops that sort items into sure and doubtful ones: window cascade and conformal triage."""
+"""Stop loops that escalate only uncertain items: the window cascade and conformal triage."""
 
 import math
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ from jaxdeleg.policies.tuning import best_setting, grid
 
 
 class WindowPolicy(StopLoop, struct.PyTreeNode):
-    """Asks on while the top mean probability lies in a window, ends included.
+    """Asks another agent while the top pooled probability is within `[low, high]`.
 
     Attributes:
         accept: A final probability below this rejects the prediction.
@@ -59,9 +59,10 @@ class WindowPolicy(StopLoop, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class WindowCascade(OnShortlist):
-    """Centres a window on the threshold that rejects a share of items; utility sets its width.
+    """A window-based early-exit cascade, in the style of Xia and Bouganis.
 
-    The metrics are the `coverage` and the `accepted_error` on validation items.
+    The window is centred on the threshold for rejecting an item, and its width is chosen by
+    utility. The metrics are the `coverage` and the `accepted_error` on validation items.
 
     Attributes:
         reject: The share of the first agent's answers that fall below the threshold.
@@ -78,21 +79,17 @@ class WindowCascade(OnShortlist):
     ) -> tuple[WindowPolicy, Metrics]:
         known = (train + validation).first_samples(1)
         solo = SoloJudge.fit(known)
-        alone = map_items(
-            lambda item, _: solo.class_probabilities(Evidence.complete(item)), known
-        ).max(-1)
-        by_accuracy = jnp.argsort(-known.accuracy())
+        probs = map_items(lambda item, _: solo.class_probabilities(Evidence.complete(item)), known)
+        confidence = jnp.where(known.available[..., 0], probs.max(-1), jnp.nan)
+        quantiles = jnp.nan_to_num(jnp.nanquantile(confidence, jnp.linspace(0, 1, 101), axis=0).T)
+        by_accuracy, abstains = jnp.argsort(-known.accuracy()), params.abstain_reward is not None
 
         def build(first: Array, stages: Array, width: Array) -> WindowPolicy:
             order = by_accuracy[jnp.argsort(by_accuracy != first)]
             levels = jnp.clip(self.reject + width * jnp.array([-1, 1, 0]), 0, 1)
             low, high, accept = quantiles[first, jnp.round(levels * 100).astype(int)]
-            return WindowPolicy(
-                order, stages, low, high, accept, solo, params.abstain_reward is not None
-            )
+            return WindowPolicy(order, stages, low, high, accept, solo, abstains)
 
-        present = jnp.where(known.available[..., 0], alone, jnp.nan)
-        quantiles = jnp.nan_to_num(jnp.nanquantile(present, jnp.linspace(0, 1, 101), axis=0).T)
         settings = grid(range(known.num_agents), range(1, self.max_stages + 1), self.widths)
         policy = best_setting(build, settings, known, params, key)
         episodes = evaluate(policy, validation.first_samples(1), params, key)
@@ -102,7 +99,7 @@ class WindowCascade(OnShortlist):
 
 
 def conformal_threshold(scores: Float[Array, " item"], alpha: float) -> Float[Array, ""]:
-    """Returns the score that a new item's stays within, with a chance of at least `1 - alpha`."""
+    """Returns the split conformal quantile, which covers a new score with `1 - alpha`."""
     rank = math.ceil((len(scores) + 1) * (1 - alpha) - 1e-9)
     return jnp.sort(scores)[max(rank, 1) - 1] if rank <= len(scores) else jnp.array(jnp.inf)
 
@@ -117,7 +114,7 @@ class TriagePolicy(StopLoop, struct.PyTreeNode):
     draws = 1
 
     def scores(self, evidence: Evidence) -> Float[Array, " class"]:
-        """Returns how unlikely each class is."""
+        """Returns each class's nonconformity score: 1 less its probability."""
         return 1 - self.judge(evidence).probability[: self.judge.schema.num_classes]
 
     def settled(self, view: View) -> Bool[Array, ""]:
@@ -129,10 +126,14 @@ class TriagePolicy(StopLoop, struct.PyTreeNode):
 
 @dataclass(frozen=True)
 class ConformalTriage(OnShortlist):
-    """Fits the judge and chooses agents on training items, and calibrates on validation items.
+    """FRAC-MAS-style triage: escalates unless a split conformal set holds exactly one class.
 
-    The first agent's set holds the label with a chance of at least `1 - alpha`. That is a promise
-    over all items, and none about the accuracy of those that are confirmed.
+    The judge and the agents are fitted on training items, and the threshold on validation items.
+
+    Attributes:
+        alpha: The first agent's set holds the label with probability at least `1 - alpha`. This is
+            marginal coverage, and says nothing of the accuracy on items that are not escalated.
+        max_stages: The most agents to ask.
     """
 
     alpha: float = 0.1
@@ -150,20 +151,19 @@ class ConformalTriage(OnShortlist):
             scores = map_items(lambda item, _: label_score(policy, item), items)
             return policy.replace(threshold=conformal_threshold(scores, self.alpha))
 
-        def build(thrift: Array, stages: Array) -> TriagePolicy:
-            first = solo_utility(train, params.replace(cost_weight=thrift)).argmax()
+        def build(cost_weight: Array, stages: Array) -> TriagePolicy:
+            first = solo_utility(train, params.replace(cost_weight=cost_weight)).argmax()
             order = jnp.argsort(-accuracy.at[first].set(jnp.inf))
             return calibrated(TriagePolicy(order, stages, 0.0, judge), train[:2000])
 
         settings = grid(WEIGHT_LADDER[::2], range(2, self.max_stages + 1))
-        policy = calibrated(
-            best_setting(build, settings, train, params, key), validation.first_samples(1)
-        )
+        policy = best_setting(build, settings, train, params, key)
+        policy = calibrated(policy, validation.first_samples(1))
         return policy, {"threshold": jnp.asarray(policy.threshold)}
 
 
 def label_score(policy: TriagePolicy, item: Items) -> Float[Array, ""]:
-    """Returns the score of an item's label after the first answer. The set holds those within."""
+    """Returns the nonconformity score of an item's label, given the first agent's answer."""
     first = policy.order[item.available[policy.order, 0].argmax()]
     asked = item.available & jax.nn.one_hot(first, item.num_agents, dtype=bool)[:, None]
     scores = policy.scores(Evidence.of_cells(item, asked))
