@@ -80,7 +80,7 @@ def by_recursion(point, max_steps=9):
         if len(paid) >= max_steps:
             return -price * spent
         legal = (asks < (ANSWERS[item] != ABSENT).sum(1)) & (spent + prices <= BUDGET)
-        seen = [*asks, *softmax(votes), sum(each[2] for each in paid), spent]
+        seen = [*asks, *softmax(votes), sum(cell[2] for cell in paid), spent]
         legal = [*(legal & (len(paid) < 4)), True, True]
         chance = softmax(np.where(legal, point["policy"] @ seen, -np.inf))
         right = softmax(votes / point["temperature"])[LABELS[item]]
@@ -122,7 +122,7 @@ def test_the_estimators_mean_matches_enumeration(exact):
         return jax.vmap(lambda key: ravel_pytree(one(POINT, key))[0])(keys)
 
     found = np.asarray(compiled(estimates)(jax.random.split(KEY, 8000)), float)
-    truth = np.concatenate([np.ravel(each) for each in jax.tree.leaves(exact(POINT, 9))])
+    truth = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(exact(POINT, 9))])
     error = found.std(0) / np.sqrt(len(found))
     assert error.max() < 0.003
     np.testing.assert_array_less(np.abs(found.mean(0) - truth), 4 * error + 1e-6)
@@ -234,7 +234,7 @@ def test_the_gradient_in_a_vote_judges_weights_matches_differences():
         policy = SoftPolicy(ask_all, None, moved)
         return expected_utility(policy, items, EnvParams(0.1, 1.0, np.ones(2)))
 
-    (down, _), (_, slope), (up, _) = np.array([along(each) for each in (-1e-5, 0.0, 1e-5)])
+    (down, _), (_, slope), (up, _) = np.array([along(shift) for shift in (-1e-5, 0.0, 1e-5)])
     assert abs(slope) > 1e-3
     assert slope == pytest.approx((up - down) / 2e-5, abs=1e-8)
 

@@ -44,4 +44,4 @@ def assert_same():
 
 @pytest.fixture
 def accuracies():
-    return lambda table: {each["name"]: each["accuracy"] for each in describe(table)["agents"]}
+    return lambda table: {agent["name"]: agent["accuracy"] for agent in describe(table)["agents"]}

@@ -69,31 +69,31 @@ class Team(struct.PyTreeNode):
         return cls(SoloJudge.fit(items), accuracy, vote_weight(accuracy), price, rounds)
 
     @jax.jit
-    def observe(self, view: View, public: PublicState) -> Observation:
+    def observe(self, view: View, floor: PublicState) -> Observation:
         """Returns a row for each member. Its actions are to pass (0), and to work or speak (1)."""
-        p_correct = stored(jnp.where(public.worked, self.solo(view).probability, 0))
-        support, agrees = self._tally(view, public.spoken)
-        lead = jnp.where(public.spoken, support, 0).max()
-        rival = jnp.where(public.spoken & ~agrees, support, 0).max()
-        holds = (p_correct > 0) & ~public.spoken
+        p_correct = stored(jnp.where(floor.worked, self.solo(view).probability, 0))
+        support, agrees = self._tally(view, floor.spoken)
+        lead = jnp.where(floor.spoken, support, 0).max()
+        rival = jnp.where(floor.spoken & ~agrees, support, 0).max()
+        holds = (p_correct > 0) & ~floor.spoken
         would_lead = ~agrees & (support + self.weight > lead)
         private = [logit(p_correct.clip(0.01, 0.99)) / 2, 4 * (p_correct - self.accuracy)]
         private += [agrees, would_lead]
         own = [self.price, 4 * (self.accuracy - self.accuracy.max())]
         own += [jnp.where(holds, feature, 0) for feature in private]
-        common = jnp.hstack(
+        public = jnp.hstack(
             [
-                jnp.arange(2 * self.rounds) == public.step,
-                public.spoken.any(),
+                jnp.arange(2 * self.rounds) == floor.step,
+                floor.spoken.any(),
                 (lead - rival) / 2,
-                public.spoken * (2 * agrees - 1),
-                public.worked & ~public.spoken,
+                floor.spoken * (2 * agrees - 1),
+                floor.worked & ~floor.spoken,
             ]
         )
         members = len(p_correct)
-        own_rows, common = stored(jnp.stack(own, -1)), stored(common)
-        rows = [own_rows, jnp.eye(members), jnp.tile(common, (members, 1))]
-        can = jnp.where(public.speaking, holds, (view.legal | view.asked[:, 0]) & ~public.worked)
+        own_rows, public = stored(jnp.stack(own, -1)), stored(public)
+        rows = [own_rows, jnp.eye(members), jnp.tile(public, (members, 1))]
+        can = jnp.where(floor.speaking, holds, (view.legal | view.asked[:, 0]) & ~floor.worked)
         return Observation(jnp.hstack(rows), can[:, None] | (jnp.arange(2) == 0))
 
     def pool(self, view: View, spoken: Bool[Array, " member"]) -> Verdict:
@@ -147,10 +147,10 @@ class TeamPolicy(Memoryless, struct.PyTreeNode):
         """
 
         def advance(_: int, now: tuple[PublicState, Array]) -> tuple[PublicState, Array]:
-            public = now[0]
-            acts = self.actions(self.team.observe(view, public)) == 1
+            floor = now[0]
+            acts = self.actions(self.team.observe(view, floor)) == 1
             unpaid = acts & ~view.asked[:, 0]
-            return select(unpaid.any(), public, public.after(acts)), unpaid
+            return select(unpaid.any(), floor, floor.after(acts)), unpaid
 
         start = PublicState.empty(len(view.legal))
         return jax.lax.fori_loop(0, 2 * self.team.rounds, advance, (start, start.worked))

@@ -18,11 +18,12 @@ class TeamState(struct.PyTreeNode):
     """An episode in progress.
 
     Attributes:
+        floor: The public state: who has worked, and who has spoken.
         score: The pooled answer's score or, until someone speaks, the most accurate member's.
     """
 
     episode: env.State
-    public: PublicState
+    floor: PublicState
     can_act: Bool[Array, " member"]
     score: Float[Array, ""]
 
@@ -52,25 +53,25 @@ class Volunteering(struct.PyTreeNode):
     @jax.jit
     def start(self, item: env.Items) -> tuple[TeamState, Observation]:
         """Starts an episode on a given item."""
-        episode, public = env.reset(item, self.params), PublicState.empty(item.num_agents)
-        return self._observed(episode, public, item.score[self.team.accuracy.argmax(), 0])
+        episode, floor = env.reset(item, self.params), PublicState.empty(item.num_agents)
+        return self._observed(episode, floor, item.score[self.team.accuracy.argmax(), 0])
 
     @jax.jit
     def step(
         self, state: TeamState, action: Int[Array, " member"], key: PRNGKeyArray | None = None
     ) -> tuple[TeamState, Observation, Outcome]:
         """Lets all members act at once. An illegal action counts as a pass."""
-        acts, speaking = (action == 1) & state.can_act, state.public.speaking
+        acts, speaking = (action == 1) & state.can_act, state.floor.speaking
         ask = env.Action(acts & ~speaking)
         episode, _, info = env.step(state.episode, ask, env.Verdict.none(), self.params)
         # A step in which nobody works is no stop: the rounds decide when an episode ends.
         episode = episode.replace(terminated=state.episode.terminated)
-        public = state.public.after(acts & episode.view.asked[:, 0])
-        ends = public.step >= self.horizon
-        pooled = score_verdict(episode, self.team.pool(episode.view, public.spoken))
-        score = jnp.where(public.spoken.any() | ends, pooled, state.score)
+        floor = state.floor.after(acts & episode.view.asked[:, 0])
+        ends = floor.step >= self.horizon
+        pooled = score_verdict(episode, self.team.pool(episode.view, floor.spoken))
+        score = jnp.where(floor.spoken.any() | ends, pooled, state.score)
         reward = jnp.stack([score - state.score, -self.params.penalty(info.cost)])
-        return *self._observed(episode, public, score), Outcome(reward, ends, jnp.array(False))
+        return *self._observed(episode, floor, score), Outcome(reward, ends, jnp.array(False))
 
     def overview(
         self, state: TeamState, observation: Observation
@@ -89,7 +90,7 @@ class Volunteering(struct.PyTreeNode):
         return jax.lax.fori_loop(0, self.horizon, advance, self.start(item))[0]
 
     def _observed(
-        self, episode: env.State, public: PublicState, score: Array
+        self, episode: env.State, floor: PublicState, score: Array
     ) -> tuple[TeamState, Observation]:
-        observation = self.team.observe(episode.view, public)
-        return TeamState(episode, public, observation.legal[:, 1], score), observation
+        observation = self.team.observe(episode.view, floor)
+        return TeamState(episode, floor, observation.legal[:, 1], score), observation

@@ -105,5 +105,7 @@ def load_votes(
     known = {field.name for field in fields(Options)} - {"ignore_costs", "encoder"}
     if unknown := reading.keys() - known:
         raise InputError(f"there is no option {listed(sorted(unknown))} for reading votes")
-    options = Options(**{name: value for name, value in reading.items() if value is not None})
+    given = {name: value for name, value in reading.items() if value is not None}
+    # Votes ignore scores. Stating their range turns off the checks of what that column holds.
+    options = Options(**{"score_range": (0, 1)} | given)
     return build_votes(read_sources(source, agents, options), options, use_labels)

@@ -54,11 +54,11 @@ def through_vector(actions, mode="SameStep", **options):
         last = info["final_obs"] if mode == "SameStep" else observations
         if mode == "NextStep" and (outcome[1] | outcome[2])[1]:
             observations, *idle, fresh = envs.step([STOP, 0, 0])
-            assert not any(each[1] for each in [*idle, fresh["illegal"], fresh["cost"]])
+            assert not any(values[1] for values in [*idle, fresh["illegal"], fresh["cost"]])
             info["action_mask"] = fresh["action_mask"]
         assert observations in envs.observation_space
         assert (envs.action_masks() == info["action_mask"]).all()
-        yield jax.tree.map(lambda each: each[1], (observations, last, *outcome, info))
+        yield jax.tree.map(lambda leaf: leaf[1], (observations, last, *outcome, info))
 
 
 def through_next_step(actions, **options):

@@ -36,7 +36,9 @@ def verdicts(*cases):
     found = compiled(lambda cases: [judge(seen).verdict for judge, seen in cases])(
         [(judge, heard(answers)) for judge, answers in cases]
     )
-    return [(int(each.answer), approx(float(each.probability), abs=1e-5)) for each in found]
+    return [
+        (int(verdict.answer), approx(float(verdict.probability), abs=1e-5)) for verdict in found
+    ]
 
 
 def test_judges_by_hand():
@@ -106,7 +108,7 @@ def test_rules_that_need_no_labels_ignore_them_and_match_the_sparse_code(kind):
 
     def judge_all(known):
         seen = jax.vmap(Evidence.of_cells)(known, known.available)
-        return {name: jax.vmap(each.rule(known))(seen).verdict for name, each in VOTES.items()}
+        return {name: jax.vmap(vote.rule(known))(seen).verdict for name, vote in VOTES.items()}
 
     both = jax.tree.map(lambda *leaves: np.stack(leaves), items, scrambled)
     found = jax.device_get(compiled(jax.vmap(judge_all))(both))
@@ -135,12 +137,14 @@ def test_learners_ask_and_pay_for_the_samples_that_they_use():
             for name in ("weighted-vote", "borda")
         }
         episodes = {
-            name: evaluate(each, items[150:], params, KEY) for name, each in policies.items()
+            name: evaluate(policy, items[150:], params, KEY) for name, policy in policies.items()
         }
-        return {name: (jnp.mean(each.cost), each.score.mean()) for name, each in episodes.items()}
+        return {
+            name: (jnp.mean(played.cost), played.score.mean()) for name, played in episodes.items()
+        }
 
     found = compiled(play)(items)
     assert found["weighted-vote"] == (approx(7), approx(0.9, abs=0.06))
     assert found["borda"][0] == approx(3 + 6 + 8)
     assert found["borda"][1] > 0.8
-    assert len({each.description for each in VOTES.values()}) == len(VOTES)
+    assert len({vote.description for vote in VOTES.values()}) == len(VOTES)

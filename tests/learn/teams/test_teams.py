@@ -125,7 +125,7 @@ def test_random_gates_fare_in_rollout_as_they_do_in_training(drawn):
 
     silent = late = 0
     for _ in range(20):
-        weights = jax.tree.map(lambda each: random.normal(size=each.shape), shapes)
+        weights = jax.tree.map(lambda leaf: random.normal(size=leaf.shape), shapes)
         ends, episodes = jax.device_get(both(weights))
         np.testing.assert_array_equal(episodes.score, ends.score)
         np.testing.assert_array_equal(episodes.paid_at[..., 0] >= 0, ends.floor.worked)
@@ -154,7 +154,7 @@ def transition(tried, reward, ends, legal):
 
 
 def loss_of(method, step):
-    batch = jax.tree.map(lambda each: jnp.asarray(each)[None], step)
+    batch = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], step)
     return lambda online, target: method.loss(online, target, batch)
 
 
@@ -218,8 +218,8 @@ def test_the_parts_of_ppo_have_their_known_values():
 
 def test_advantages_are_standardised_over_active_entries_and_for_each_member():
     values, active = np.float32([[1, 10], [3, 30], [99, 99]]), np.array([[1], [1], [0]], bool)
-    each = compiled(partial(standardised, axis=(0,)))(values, active)
-    np.testing.assert_allclose(each[:2], [[-1, -1], [1, 1]], atol=1e-4)
+    by_member = compiled(partial(standardised, axis=(0,)))(values, active)
+    np.testing.assert_allclose(by_member[:2], [[-1, -1], [1, 1]], atol=1e-4)
     pooled = compiled(standardised)(values, active)
     np.testing.assert_allclose(pooled[:2], (values[:2] - 11) / values[:2].std(), atol=1e-4)
 

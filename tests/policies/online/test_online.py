@@ -53,16 +53,16 @@ def test_dual_averaging_uses_the_losses_that_have_arrived(delay, trust):
         run(policy, items, delay=np.array(delay), audited=np.arange(4) + delay < t)[0]
         for t in range(4)
     ]
-    assert [each.trust[0] for each in found] == pytest.approx(trust, abs=1e-6)
+    assert [learned.trust[0] for learned in found] == pytest.approx(trust, abs=1e-6)
     answers = run(policy, items, delay=np.array(delay))[1].verdict.answer
-    assert answers.tolist() == [int(each < 0.5) for each in trust]
+    assert answers.tolist() == [int(share < 0.5) for share in trust]
 
 
 def test_labels_that_are_not_yet_revealed_change_nothing():
     items = drifting(200)
     policy = started(Orch(rate=0.2), items)
     flipped = items.replace(score=items.score.at[100:].set(1 - items.score[100:]))
-    one, other = (run(policy, each, delay=20)[1].paid_at for each in (items, flipped))
+    one, other = (run(policy, table, delay=20)[1].paid_at for table in (items, flipped))
     assert (one[:121] == other[:121]).all() and (one[121:] != other[121:]).any()
 
 
@@ -106,9 +106,9 @@ def test_the_roster_keeps_its_size_and_probation_answers_have_no_vote():
 def test_one_window_flags_at_the_binomial_rate(accuracy, chance):
     items = Items.of(synthetic([accuracy], items=60_000))
     policy = started(FreeAgents(window=20, floor=13.5 / 20), items)
-    windows = jax.tree.map(lambda each: each.reshape(-1, 20, *each.shape[1:]), items)
+    windows = jax.tree.map(lambda leaf: leaf.reshape(-1, 20, *leaf.shape[1:]), items)
     strikes = jax.jit(
-        jax.vmap(lambda each: stream(policy, each, EnvParams.of(items), KEY)[0].strikes)
+        jax.vmap(lambda window: stream(policy, window, EnvParams.of(items), KEY)[0].strikes)
     )
     assert strikes(windows).mean() == pytest.approx(binom.cdf(13, 20, accuracy), abs=0.02)
     assert binom.cdf(13, 20, accuracy) == pytest.approx(chance, abs=1e-6)

@@ -143,7 +143,7 @@ def test_online_knapsack():
     affordable = subset_members(4)[subset_members(4) @ [5, 2, 2, 4] <= 10]
     assert (np.dot(hired, [5, 3, 8, 20]), (affordable @ [5, 3, 8, 20]).max()) == (13, 31)
     value, price = np.random.default_rng(0).uniform(1, 3, (2, 200, 8))
-    hired = jax.vmap(lambda *each: hire(*each, 6, 1 / 3, 3))(value, price)
+    hired = jax.vmap(lambda *offer: hire(*offer, 6, 1 / 3, 3))(value, price)
     assert (hired * price).sum(1).min() > 0 and (hired * price).sum(1).max() <= 6 + 1e-5
 
 

@@ -38,7 +38,7 @@ def test_hard_and_cold_soft_cascades_give_the_hand_computed_figures(threshold, a
     episodes = play(policy, items)
     assert (episodes.score.mean(), episodes.cost.mean()) == (accuracy, cost)
     ends = np.asarray(exit_chances(CONFIDENCE, threshold, 1e-3))
-    assert [(ends * each).sum(1).mean() for each in (CORRECT, [1, 11])] == pytest.approx(
+    assert [(ends * values).sum(1).mean() for values in (CORRECT, [1, 11])] == pytest.approx(
         [accuracy, cost]
     )
 
@@ -93,7 +93,7 @@ def test_conformal_sets_keep_their_coverage_over_seeds():
     result = jd.sweep(
         table, {"triage": ConformalTriage(alpha=0.15, max_stages=2)}, cost_weights=[0.3]
     )
-    policies = jax.tree.map(lambda each: each[:, 0], result.trials["triage"].policy.policy)
+    policies = jax.tree.map(lambda leaf: leaf[:, 0], result.trials["triage"].policy.policy)
     over_seeds = compiled(jax.vmap(jax.vmap(label_score, (None, 0))))
     scores = over_seeds(policies, Items.of(table)[result.splits.test])
     assert 0.85 - 0.015 < (scores <= policies.threshold[:, None]).mean() < 0.85 + 0.03
@@ -102,7 +102,7 @@ def test_conformal_sets_keep_their_coverage_over_seeds():
 def test_the_beta_rule():
     pairs = [(1, 0), (3, 0), (4, 0), (3, 1), (5, 1), (6, 1), (2, 2)]
     expected = [0.75, 0.9375, 0.96875, 0.8125, 0.9375, 0.964844, 0.5]
-    assert [stability(8)[each] for each in pairs] == pytest.approx(expected, abs=1e-6)
+    assert [stability(8)[pair] for pair in pairs] == pytest.approx(expected, abs=1e-6)
     items = items_of([[[0] * 8], [[1] + [0] * 7], [[0, 1] * 4]], [0] * 3, [1])
     assert play(SampleVote(np.arange(1), 1, 8, 0.95, items.schema), items).asks.tolist() == [
         4,

@@ -18,11 +18,11 @@ from jaxdeleg import limits
 from jaxdeleg.tables import load
 
 RECORD = b'{"item": 1, "agent": "a", "answer": "B"}\n'
-KEYS = [{f"key {each}": 1} for each in range(11_000)]
+KEYS = [{f"key {n}": 1} for n in range(11_000)]
 
 
 def wide(agents):
-    return b"item," + b",".join(b"model-%d" % each for each in range(agents)) + b"\n"
+    return b"item," + b",".join(b"model-%d" % n for n in range(agents)) + b"\n"
 
 
 def book(rows, shared=b""):
@@ -66,7 +66,7 @@ def test_input_past_a_limit_is_refused(write, refusal, name):
 
 
 def test_a_header_may_be_longer_than_the_part_that_is_searched_first(write):
-    names = [f"{each:0900}" for each in range(200)]
+    names = [f"{n:0900}" for n in range(200)]
     assert load(write(f"item,{','.join(names)}\n1{',B' * 200}")).agents == tuple(names)
 
 
@@ -134,7 +134,7 @@ def test_a_dictionary_may_be_empty_or_missing_from_one_file(tmp_path, assert_sam
 
 
 def test_a_field_of_one_record_in_thousands_is_read(write):
-    rows = [{"item": each, "agent": "a", "answer": "2020-01-01"} for each in range(5000)]
+    rows = [{"item": n, "agent": "a", "answer": "2020-01-01"} for n in range(5000)]
     rows[1]["label"] = "2020-01-01"
     assert load(write("\n".join(map(json.dumps, rows)), "a.jsonl")).score.sum() == 1
 

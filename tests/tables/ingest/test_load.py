@@ -47,7 +47,7 @@ def test_the_folder_layout_equals_the_long_table(write, assert_same):
 @pytest.mark.parametrize("gaps", [False, True])
 def test_a_large_table_in_any_order_equals_a_loop_over_its_rows(write, order, answers, gaps):
     rng = np.random.default_rng(0)
-    keys = [[f"q{each}" for each in range(4500)], ["a", "b"], [1, 2, 3]]
+    keys = [[f"q{n}" for n in range(4500)], ["a", "b"], [1, 2, 3]]
     rows = pd.MultiIndex.from_product(keys, names=["item", "agent", "sample"]).to_frame(index=False)
     rows["answer"] = rng.choice(answers, len(rows))
     rows["label"] = rng.choice(answers[1:], 4500).repeat(6)

@@ -101,13 +101,7 @@ def _filler_rows(cells: pa.Table) -> np.ndarray:
 
 
 def _is_blank_or_header(name: str, column: Cells) -> np.ndarray:
-    # White space and the empty text sort before "!", which is quicker to test for.
-    is_empty = pc.or_(pc.less(column, "!"), pc.equal(column, name))
-    is_empty = np.array(is_empty.fill_null(True) if is_empty.null_count else is_empty)
-    if is_empty.any():
-        texts = column.filter(is_empty)
-        is_empty[is_empty] = is_blank(texts) | np.asarray(pc.equal(texts, name).fill_null(False))
-    return is_empty
+    return is_blank(column) | np.asarray(pc.equal(column, name).fill_null(False))
 
 
 def _is_plain(kind: pa.DataType) -> bool:

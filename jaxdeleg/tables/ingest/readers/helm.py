@@ -17,6 +17,7 @@ from jaxdeleg.tables.ingest.readers.run_records import (
     Outcome,
     Record,
     Run,
+    Usage,
     expecting,
     fingerprint,
     option_letter,
@@ -52,9 +53,9 @@ class _Prediction(NamedTuple):
     instance: dict[str, Any]
     trial: int
     reply: str
-    mapped: str | None
-    mapping: dict[str, str] | None
     stats: dict[str, Any]
+    mapped: str | None = None
+    mapping: dict[str, str] | None = None
 
 
 def is_run(folder: Path) -> bool:
@@ -123,7 +124,6 @@ def _from_display(entries: list[tuple[str, Any]], folder: Path) -> Iterator[_Pre
                 trial=entry.get("train_trial_index", 0),
                 reply=entry["predicted_text"],
                 mapped=entry.get("mapped_output"),
-                mapping=None,
                 stats=entry.get("stats") or {},
             )
 
@@ -147,15 +147,13 @@ def _from_state(entries: list[tuple[str, Any]], folder: Path) -> Iterator[_Predi
             own_stats = stats[entry["instance"]["id"], trial]
             if entry.get("reference_index") == 0 and "predicted_index" not in own_stats:
                 raise InputError(f"{place}: options scored one by one need their scores in {path}")
-            likeliest = max(
-                result["completions"], key=lambda reply: reply.get("logprob") or 0, default=None
-            )
+            replies = result["completions"] or [{"text": ""}]
+            likeliest = max(replies, key=lambda reply: reply.get("logprob") or 0)
             yield _Prediction(
                 place=place,
                 instance=entry["instance"],
                 trial=trial,
-                reply=likeliest["text"] if likeliest else "",
-                mapped=None,
+                reply=likeliest["text"],
                 mapping=entry.get("output_mapping"),
                 stats={"inference_runtime": result.get("request_time")} | own_stats,
             )
@@ -168,11 +166,8 @@ def _records(
     metrics = dict.fromkeys(name for prediction in predictions for name in prediction.stats)
     method = adapter.get("method") or ""
     form = "number" if "final_number_exact_match" in metrics or scenario == "gsm" else "text"
-    if (
-        method.startswith("multiple_choice_joint")
-        or "predicted_index" in metrics
-        or any(prediction.mapped or prediction.mapping for prediction in predictions)
-    ):
+    is_mapped = any(prediction.mapped or prediction.mapping for prediction in predictions)
+    if is_mapped or method.startswith("multiple_choice_joint") or "predicted_index" in metrics:
         form = "option"
         replies = [prediction.reply.strip() for prediction in predictions]
         keys: Sequence[str | None] = replies
@@ -209,7 +204,7 @@ def _option(prediction: _Prediction, key: str | None, adapter: dict[str, Any]) -
 
 def _record(prediction: _Prediction, form: str, metrics: list[str]) -> Record:
     """Returns a record whose answer has the form of an "option", a "number" or a "text"."""
-    place, instance, trial, reply, mapped, _, stats = prediction
+    place, instance, trial, reply, stats, mapped, _ = prediction
     with expecting(place, _TOOL):
         references = instance.get("references", [])
         options = [reference["output"]["text"] for reference in references]
@@ -220,6 +215,8 @@ def _record(prediction: _Prediction, form: str, metrics: list[str]) -> Record:
             labels = [option_letter(options.index(label)) for label in labels]
         elif form == "number":
             answer, labels = final_number(reply), [final_number(label) for label in labels]
+        inputs = stats.get("num_prompt_tokens")
+        outputs = stats.get("num_completion_tokens", stats.get("num_output_tokens"))
         return Record(
             place=place,
             id=str(instance["id"]),
@@ -235,8 +232,5 @@ def _record(prediction: _Prediction, form: str, metrics: list[str]) -> Record:
             },
             part=None if instance.get("split", "test") == "test" else instance["split"],
             latency=optional_number(stats.get("inference_runtime")),
-            input_tokens=optional_number(stats.get("num_prompt_tokens")),
-            output_tokens=optional_number(
-                stats.get("num_completion_tokens", stats.get("num_output_tokens"))
-            ),
+            usage=Usage(optional_number(inputs), output_tokens=optional_number(outputs)),
         )

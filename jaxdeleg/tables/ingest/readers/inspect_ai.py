@@ -166,7 +166,7 @@ def _record(place: str, sample: dict[str, Any], model: str) -> Record:
         plain=Outcome(reply),
         metrics=metrics,
         latency=optional_number(sample.get("working_time") or output.get("time")),
-        **answer_usage(sample, model)._asdict(),
+        usage=answer_usage(sample, model),
     )
 
 

@@ -1,16 +1,9 @@
 """The tokens and the cost of the answer in one sample of an Inspect log."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-
-class Usage(NamedTuple):
-    """Token counts and cost. Input includes cached tokens, and output includes reasoning."""
-
-    input_tokens: float | None = None
-    cached_tokens: float | None = None
-    output_tokens: float | None = None
-    cost: float | None = None
+from jaxdeleg.tables.ingest.readers.run_records import Usage
 
 
 def answer_usage(sample: dict[str, Any], model: str) -> Usage:

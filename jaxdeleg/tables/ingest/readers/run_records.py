@@ -28,6 +28,15 @@ class Outcome(NamedTuple):
     confidence: float | None = None
 
 
+class Usage(NamedTuple):
+    """Token counts and cost. Input includes cached tokens, and output includes reasoning."""
+
+    input_tokens: float | None = None
+    cached_tokens: float | None = None
+    output_tokens: float | None = None
+    cost: float | None = None
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Record:
     """One reply of a model.
@@ -51,11 +60,8 @@ class Record:
     metrics: dict[str, Outcome]
     part: str | None = None
     sample: float = 0
-    cost: float | None = None
     latency: float | None = None
-    input_tokens: float | None = None
-    cached_tokens: float | None = None
-    output_tokens: float | None = None
+    usage: Usage = field(default_factory=Usage)
 
 
 @dataclass(frozen=True, kw_only=True)

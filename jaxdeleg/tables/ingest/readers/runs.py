@@ -15,7 +15,6 @@ from jaxdeleg.tables.ingest.sheet import Sheet
 from jaxdeleg.tables.matching import normal_form
 
 _TEXT_LENGTH = 10_000
-_MEASURES = ("cost", "latency", "input_tokens", "cached_tokens", "output_tokens")
 
 
 def join(runs: Sequence[Run], metric: str | None) -> Sheet:
@@ -49,8 +48,10 @@ def join(runs: Sequence[Run], metric: str | None) -> Sheet:
             texts["content"].append(record.content)
             numbers["score"].append(outcome.score)
             numbers["confidence"].append(outcome.confidence)
-            for name in ("sample", *_MEASURES):
-                numbers[name].append(getattr(record, name))
+            numbers["sample"].append(record.sample)
+            numbers["latency"].append(record.latency)
+            for name, amount in record.usage._asdict().items():
+                numbers[name].append(amount)
     cells = {name: column_of(values) for name, values in texts.items()}
     cells |= {name: pa.array(values, pa.float64()) for name, values in numbers.items()}
     return Sheet(pa.table(cells), runs[0].name, places.__getitem__, tuple(notes))

@@ -48,8 +48,8 @@ def state(question, reply, **more):
 
 
 def stats(id, **values):
-    each = [{"name": {"name": name}, "mean": value} for name, value in values.items()]
-    return {"instance_id": id, "train_trial_index": 0, "stats": each}
+    entries = [{"name": {"name": name}, "mean": value} for name, value in values.items()]
+    return {"instance_id": id, "train_trial_index": 0, "stats": entries}
 
 
 def test_both_kinds_of_run_join_on_the_scenario(run, accuracies):
@@ -57,7 +57,7 @@ def test_both_kinds_of_run_join_on_the_scenario(run, accuracies):
     questions = [instance("1"), instance("2", "valid"), instance("1", **typos)]
     predictions = [shown("1", "B"), shown("2", "The"), shown("1", "A", **typos)]
     run("a", instances=questions, display_predictions=predictions)
-    states = [state(each, " B", output_mapping=OPTIONS) for each in questions]
+    states = [state(asked, " B", output_mapping=OPTIONS) for asked in questions]
     scores = [stats(id, num_references=2, max_prob=0.5, exact_match=1) for id in "12"]
     folder = run("b", scenario_state={"request_states": states}, per_instance_stats=scores)
     table = load(folder.parent)

@@ -41,8 +41,10 @@ def archive(tmp_path):
         with zipfile.ZipFile(tmp_path / "log.eval", "w", compression) as file:
             file.writestr(first, json.dumps(header(**more)))
             file.writestr("summaries.json", "[]")
-            for each in samples:
-                file.writestr(f"samples/{each['id']}_epoch_{each['epoch']}.json", json.dumps(each))
+            for entry in samples:
+                file.writestr(
+                    f"samples/{entry['id']}_epoch_{entry['epoch']}.json", json.dumps(entry)
+                )
         return tmp_path / "log.eval"
 
     return archive

@@ -27,7 +27,7 @@ def chosen(doc_id, options, target, **metrics):
         "doc_id": doc_id,
         "doc": {"question": f"Question {doc_id}"},
         "target": target,
-        "arguments": {f"gen_args_{number}": each for number, each in enumerate(requests)},
+        "arguments": {f"gen_args_{number}": request for number, request in enumerate(requests)},
         "filtered_resps": [[str(log), "False"] for log in options.values()],
         "metrics": list(metrics),
         **metrics,
@@ -74,12 +74,12 @@ def test_a_target_that_is_the_wording_of_an_option_is_not_read_as_its_position(l
 
 
 def test_filters_that_disagree_need_a_choice(log, refusal):
-    strict = [generated(each, "[invalid]", "4", 0) for each in range(3)]
-    path = log(strict + [generated(each, "4", "4", 1, "flexible") for each in range(3)])
+    strict = [generated(doc, "[invalid]", "4", 0) for doc in range(3)]
+    path = log(strict + [generated(doc, "4", "4", 1, "flexible") for doc in range(3)])
     assert "the filters 'strict', 'flexible' disagree; choose one with --filter" in refusal(path)
     assert load(path, filter="flexible").score.ravel().tolist() == [1, 1, 1]
     assert "'lax' is not one of" in refusal(path, filter="lax")
-    assert len(load(log(strict + [each | {"filter": "same"} for each in strict])).items) == 3
+    assert len(load(log(strict + [row | {"filter": "same"} for row in strict])).items) == 3
     assert "line 4: duplicate of" in refusal(log(strict + strict))
 
 
