@@ -52,8 +52,8 @@ def stream(
     params: EnvParams,
     key: PRNGKeyArray,
     *,
-    delay: Int[ArrayLike, "#item"] = 0,
-    audited: Bool[ArrayLike, "#item"] = True,
+    delay: Int[ArrayLike, "*#item"] = 0,
+    audited: Bool[ArrayLike, "*#item"] = True,
     budget: Float[ArrayLike, ""] | None = None,
 ) -> tuple[Any, Episode]:
     """Plays the items in order, and updates the policy as feedback on earlier ones arrives.

@@ -7,9 +7,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 
 def generalised_advantage(
-    reward: Float[Array, "step *batch"],
+    reward: Float[Array, "step *#batch"],
     value: Float[Array, "step *batch"],
-    done: Bool[Array, "step *batch"],
+    done: Bool[Array, "step *#batch"],
     discount: ArrayLike,
     trace: ArrayLike,
 ) -> Float[Array, "step *batch"]:

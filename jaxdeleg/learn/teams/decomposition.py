@@ -25,7 +25,9 @@ def greedy(values: Values, legal: Legal, worth: ArrayLike = 1.0) -> Int[Array, "
     return masked(combined(values, worth), legal).argmax(-1)
 
 
-def team_value(values: Values, action: Int[Array, "*batch member"]) -> Float[Array, "*batch head"]:
+def team_value(
+    values: Float[Array, "*#batch member head action"], action: Int[Array, "*batch member"]
+) -> Float[Array, "*batch head"]:
     """Returns each head's value of a joint action: the sum over members."""
     taken = action[..., None, None] == jnp.arange(values.shape[-1])
     return jnp.where(taken, values, 0).sum((-3, -1))

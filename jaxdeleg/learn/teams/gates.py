@@ -18,7 +18,6 @@ from jaxdeleg.judges import SoloJudge
 from jaxdeleg.learn.rl.networks import QNetwork
 from jaxdeleg.learn.rl.qlearning import Observation, masked
 from jaxdeleg.numerics.solving import select
-from jaxdeleg.numerics.xla import stored
 from jaxdeleg.policies.routers.by_accuracy import vote_weight
 
 
@@ -71,7 +70,7 @@ class Team(struct.PyTreeNode):
     @jax.jit
     def observe(self, view: View, floor: PublicState) -> Observation:
         """Returns a row for each member. Its actions are to pass (0), and to work or speak (1)."""
-        p_correct = stored(jnp.where(floor.worked, self.solo(view).probability, 0))
+        p_correct = jnp.where(floor.worked, self.solo(view).probability, 0)
         support, agrees = self._tally(view, floor.spoken)
         lead = jnp.where(floor.spoken, support, 0).max()
         rival = jnp.where(floor.spoken & ~agrees, support, 0).max()
@@ -91,8 +90,7 @@ class Team(struct.PyTreeNode):
             ]
         )
         members = len(p_correct)
-        own_rows, public = stored(jnp.stack(own, -1)), stored(public)
-        rows = [own_rows, jnp.eye(members), jnp.tile(public, (members, 1))]
+        rows = [jnp.stack(own, -1), jnp.eye(members), jnp.tile(public, (members, 1))]
         can = jnp.where(floor.speaking, holds, (view.legal | view.asked[:, 0]) & ~floor.worked)
         return Observation(jnp.hstack(rows), can[:, None] | (jnp.arange(2) == 0))
 
@@ -112,9 +110,9 @@ class Team(struct.PyTreeNode):
         # In a table of scores alone, no two replies are known to be the same.
         answer = jnp.where(answer >= 0, answer, -1 - member)
         heard = (answer[:, None] == answer) & spoken
-        support = stored((heard * self.weight).sum(-1))
+        support = (heard * self.weight).sum(-1)
         leader = masked(support, spoken).argmax()
-        return support, stored((heard & (member == leader)).sum(-1) > 0)
+        return support, (heard & (member == leader)).any(-1)
 
 
 class TeamPolicy(Memoryless, struct.PyTreeNode):
