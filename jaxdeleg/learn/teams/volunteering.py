@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg import env
 from jaxdeleg.env.core import score_verdict
+from jaxdeleg.env.grounding import grounded
 from jaxdeleg.learn.rl.qlearning import Observation, Outcome
 from jaxdeleg.learn.teams.gates import PublicState, Team
 from jaxdeleg.numerics.xla import uniform_bits
@@ -68,7 +69,8 @@ class Volunteering(struct.PyTreeNode):
         episode = episode.replace(terminated=state.episode.terminated)
         floor = state.floor.after(acts & episode.view.asked[:, 0])
         ends = floor.step >= self.horizon
-        pooled = score_verdict(episode, self.team.pool(episode.view, floor.spoken))
+        verdict = self.team.pool(episode.view, floor.spoken)
+        pooled = score_verdict(episode, grounded(verdict, episode.view, episode.item.schema))
         score = jnp.where(floor.spoken.any() | ends, pooled, state.score)
         reward = jnp.stack([score - state.score, -self.params.penalty(info.cost)])
         return *self._observed(episode, floor, score), Outcome(reward, ends, jnp.array(False))
