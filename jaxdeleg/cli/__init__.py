@@ -6,7 +6,17 @@ import sys
 
 import typer
 
-from jaxdeleg.cli import aggregate, bench, contract, inspect, policies, recommend, run, solve
+from jaxdeleg.cli import (
+    aggregate,
+    bench,
+    contract,
+    evaluate,
+    inspect,
+    policies,
+    recommend,
+    run,
+    solve,
+)
 from jaxdeleg.cli.terminal import plain
 from jaxdeleg.errors import InputError
 from jaxdeleg.runner.garbage import rare_collections
@@ -20,6 +30,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(recommend.recommend)
+app.command()(evaluate.evaluate)
 app.command()(inspect.inspect)
 app.command()(aggregate.aggregate)
 app.command()(contract.contract)

@@ -99,9 +99,10 @@ def diagnose(table: AnswerTable, cost_weight: float = 0.02, *, seed: int = 0) ->
       the loss of coverage, which is only an upper bound.
     - `price`: what its call costs in accuracy, at the cost weight.
     - `closest` and `correlation`: the agent whose errors are most like its own.
-    - `verdict`: "earns its price", "redundant" (under a point is lost without it), "too dear" or
-      "unclear". Twins are each redundant, but only one of them can go, and a cheap agent that is
-      redundant here can still spare a policy dearer calls, which `policy_credit` shows.
+    - `verdict`: "earns its price", "redundant", "covers for others", "too dear" or "unclear".
+      The redundant agents can all go together for under a point, the dearest first. One that
+      could go alone but not with them covers for others, as the last of two twins does. A cheap
+      agent that is redundant here can still spare a policy dearer calls: see `policy_credit`.
 
     Args:
         table: Cached answers with labels or scores.
@@ -122,15 +123,14 @@ def diagnose(table: AnswerTable, cost_weight: float = 0.02, *, seed: int = 0) ->
     correlation = error_correlation(score, present)
     if votes := table.has_answers:
         key, answer = AnswerKey.of(table), table.answer[..., 0]
-        right, gains = _vote_without_each(answer, vote_weights(table, seed), key)
+        weight = vote_weights(table, seed)
+        right, gains = _vote_without_each(answer, weight, key)
         counts = add_up(answer, 1.0, key.right.shape[1])
     else:
         runner_up = np.sort(np.pad(score, ((0, 0), (1, 0))), -1)[:, -2:-1]
         gains = np.maximum(score - runner_up, 0)
     gain = gains.sum(0) / rows
-    variance = np.maximum((gains**2).sum(0) / rows - gain**2, 0) / np.maximum(rows - 1, 1)
-    # The second term allows for a kind of item that this many draws could have missed.
-    half = np.maximum(1.96 * np.sqrt(variance), 1 - 0.025 ** (1 / rows))
+    half = _half_width(gains, rows)
     agents = pd.DataFrame(
         {
             "items": rows,
@@ -146,6 +146,12 @@ def diagnose(table: AnswerTable, cost_weight: float = 0.02, *, seed: int = 0) ->
         pd.Index(table.agents, name="agent"),
     )
     agents["verdict"] = _verdicts(agents, is_bound=not votes and len(agents) > 1)
+    spare = np.lexsort((agents.credit, -cost))
+    spare = spare[agents.verdict.iloc[spare] == "redundant"]
+    needed = (
+        _needed_in_vote(spare, answer, weight, key) if votes else _needed_to_cover(spare, score)
+    )
+    agents.loc[agents.index[needed], "verdict"] = "covers for others"
     return Diagnosis(
         agents=agents.sort_values("credit", ascending=False, kind="stable"),
         items=len(score),
@@ -223,6 +229,42 @@ def _vote_without_each(
         without[np.arange(len(item)), answer[item, agent]] -= weight[item, agent]
         gains[item, agent] = right[item] - key._replace(right=key.right[item]).mark(without)
     return right, gains
+
+
+def _half_width(gains: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
+    """Returns half of the 95% interval of each mean gain over so many rows."""
+    mean = gains.sum(0) / rows
+    variance = np.maximum((gains**2).sum(0) / rows - mean**2, 0) / np.maximum(rows - 1, 1)
+    # The second term allows for a kind of item that this many draws could have missed.
+    return np.maximum(1.96 * np.sqrt(variance), 1 - 0.025 ** (1 / rows))
+
+
+def _is_negligible(loss: Float[np.ndarray, " item"]) -> bool:
+    return bool(loss.mean() + _half_width(loss, len(loss)) < NEGLIGIBLE)
+
+
+def _needed_in_vote(
+    spare: np.ndarray, answer: np.ndarray, weight: np.ndarray, key: AnswerKey
+) -> list[int]:
+    """Takes agents out of the vote in turn, and returns those that must stay for those gone."""
+    totals, needed = add_up(answer, weight, key.right.shape[1]), []
+    right = key.mark(totals)
+    for agent in spare:
+        without = totals - add_up(answer[:, [agent]], weight[:, [agent]], totals.shape[1])
+        if _is_negligible(right - key.mark(without)):
+            totals = without
+        else:
+            needed.append(agent)
+    return needed
+
+
+def _needed_to_cover(spare: np.ndarray, score: np.ndarray) -> list[int]:
+    """Does as `_needed_in_vote` for the best score on each item."""
+    kept, best = np.ones(score.shape[1], bool), score.max(1)
+    for agent in spare:
+        kept[agent] = False
+        kept[agent] = not _is_negligible(best - score.max(1, where=kept, initial=0))
+    return [agent for agent in spare if kept[agent]]
 
 
 def _closest(table: AnswerTable, correlation: Correlation) -> dict[str, np.ndarray]:

@@ -130,6 +130,16 @@ class Items(struct.PyTreeNode):
         real = None if count is None else jnp.arange(len(positions)) < count
         return self[positions].replace(real=real)
 
+    def with_missing(self, missing: Bool[np.ndarray, "item agent sample"]) -> Self:
+        """Lets cells without a row be asked for, as on live calls, at an infinite cost.
+
+        A play that asks for one thereby shows that its outcome is not known.
+        """
+        missing = pad(missing, len(self))
+        cost, available = jax.device_get((self.cost, self.available))
+        filled = {"available": available | missing, "cost": np.where(missing, np.inf, cost)}
+        return self.replace(**jax.device_put(filled))
+
     def mean(self, values: Float[Array, "item *rest"] | Int[Array, "item *rest"]) -> Array:
         """Returns the mean of some values over the real items."""
         if self.real is None:

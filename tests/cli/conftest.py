@@ -23,20 +23,26 @@ class Ending(NamedTuple):
 
 
 @pytest.fixture(scope="session")
-def run():
-    """Runs `jaxdeleg run` in this process. One shape of sweep serves all tests."""
+def command():
+    """Runs `jaxdeleg` in this process, in a given folder."""
 
-    def run(folder, *arguments):
-        usual = ["--policies", "best-single", "--cost-weights", "0,0.5", "--seeds", "2"]
+    def command(folder, *arguments, columns=200):
         out, err = io.StringIO(), io.StringIO()
         with pytest.MonkeyPatch.context() as patch, chdir(folder):
-            patch.setattr(sys, "argv", ["jaxdeleg", "run", *usual, *map(str, arguments)])
-            patch.setenv("COLUMNS", "200")
+            patch.setattr(sys, "argv", ["jaxdeleg", *map(str, arguments)])
+            patch.setenv("COLUMNS", str(columns))
             with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
                 main()
         return Ending(ended.value.code, out.getvalue(), err.getvalue())
 
-    return run
+    return command
+
+
+@pytest.fixture(scope="session")
+def run(command):
+    """Runs `jaxdeleg run`. One shape of sweep serves all tests."""
+    usual = ["--policies", "best-single", "--cost-weights", "0,0.5", "--seeds", "2"]
+    return lambda folder, *arguments: command(folder, "run", *usual, *arguments)
 
 
 @pytest.fixture(scope="session")

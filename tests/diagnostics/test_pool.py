@@ -26,7 +26,9 @@ def test_copies_are_one_voice_and_strangers_are_many():
     assert jd.diagnose(table).voices == approx(4, abs=0.3)
     copies = jd.diagnose(of_agents(table, [0, 0, 0]))
     assert (copies.voices, copies.kstar, copies.focal_diversity) == approx((1, 1, 0))
-    assert set(copies.agents.verdict) == {"redundant"}
+    assert sorted(copies.agents.verdict) == ["covers for others", "redundant", "redundant"]
+    scores = jd.diagnose(scores_only(of_agents(table, [0, 0])))
+    assert sorted(scores.agents.verdict) == ["covers for others", "redundant"]
     twins = jd.diagnose(of_agents(table, [0, 1, 0])).agents
     assert (twins.closest["<b>0"], twins.correlation["<b>0"]) == ("<b>2", approx(1))
 

@@ -177,8 +177,8 @@ def measure(
         priced=table.priced,
         latency=float(own.latency.mean()) if timed else None,
         baseline_latency=float(base.latency.mean(dtype=float)) if timed else None,
-        latency_p95=usual_latency(mix) if timed else None,
-        baseline_latency_p95=usual_latency(((test.baseline, 1.0),)) if timed else None,
+        latency_p95=usual_latency([rung.outcomes for rung, _ in mix], [share for _, share in mix]),
+        baseline_latency_p95=usual_latency([base]),
         unasked=shares[-1],
         items=len(differences),
         more_items=_round(min(needed) - len(differences)) if status == "too few items" else None,
@@ -203,10 +203,12 @@ def saving_of(cost: np.ndarray, baseline: np.ndarray, items: float) -> Estimate:
     return _estimate(1 - ratio - (cost - ratio * np.float64(baseline)) / bill, items)
 
 
-def usual_latency(mix: Mix) -> float:
-    """Returns the 95th percentile of a mix's latency."""
-    latency = np.concatenate([rung.outcomes.latency for rung, _ in mix])
-    weights = np.repeat([share for _, share in mix], len(latency) // len(mix))
+def usual_latency(parts: Sequence[Outcomes], shares: Sequence[float] = (1.0,)) -> float | None:
+    """Returns the 95th percentile of the latency of a mix; None without latencies."""
+    if parts[0].latency is None:
+        return None
+    latency = np.concatenate([np.asarray(part.latency) for part in parts])
+    weights = np.repeat(shares, len(latency) // len(parts))
     return float(np.quantile(latency, PERCENTILE, weights=weights, method="inverted_cdf"))
 
 

@@ -40,22 +40,16 @@ class Tables(NamedTuple):
     """A sweep's items on the device.
 
     Attributes:
-        live: With every missing row present at an infinite cost, as any agent can be asked on
-            live calls; None if no row is missing.
+        live: With every missing row present at an infinite cost.
     """
 
     recorded: Items
-    live: Items | None
+    live: Items
 
     @classmethod
     def of(cls, table: AnswerTable) -> Self:
         recorded, missing = items_of(table), unrecorded(table)
-        if missing is None:
-            return cls(recorded, None)
-        missing = pad(missing, len(recorded))
-        cost, available = jax.device_get((recorded.cost, recorded.available))
-        filled = {"available": available | missing, "cost": np.where(missing, np.inf, cost)}
-        return cls(recorded, recorded.replace(**jax.device_put(filled)))
+        return cls(recorded, recorded if missing is None else recorded.with_missing(missing))
 
 
 class Played(NamedTuple):
@@ -215,9 +209,8 @@ class _Plays:
         params = jax.tree.map(lambda leaf: leaf[at[0][:, 0]], self.fitted.params)
         blocks = np.array(self.row_block, np.uint32)[rows]
         positions = np.stack([pad(self.blocks[b][1], self.size, pipeline.filler) for b in blocks])
-        items = tables.recorded if tables.live is None else tables.live
         return pipeline.play(
-            self.variant, call, items, blocks, positions, Fitted(policy, params, weights)
+            self.variant, call, tables.live, blocks, positions, Fitted(policy, params, weights)
         )
 
     def sorted(self, outcomes: Outcomes, paid_at: np.ndarray) -> Played:
