@@ -141,7 +141,7 @@ def _answer_rate(table: AnswerTable) -> np.ndarray:
 def _means(values: np.ndarray, available: np.ndarray) -> list[float | None]:
     """Returns `agent_means` to twelve digits, and None for an agent without cells."""
     means = agent_means(values.astype(np.float64, copy=False), available)
-    has_cells = available.any((0, 2))
+    has_cells = np.asarray(available.any((0, 2)))
     return [float(f"{x:.12g}") if has else None for x, has in zip(means, has_cells, strict=True)]
 
 

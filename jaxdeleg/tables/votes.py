@@ -27,4 +27,4 @@ class Votes(NamedTuple):
         """Returns the rows of a table."""
         item, agent, _ = cells = np.nonzero(table.available)
         shared = {name: value for name, value in vars(table).items() if name in cls._fields}
-        return cls(item=item, agent=agent, **shared | {"answer": table.answer[cells]})
+        return cls(item=item, agent=agent, **shared)._replace(answer=table.answer[cells])

@@ -48,12 +48,13 @@ class TeamLearner(OnShortlist):
     hidden: tuple[int, ...] = (32,)
     max_agents: int = 6
     needs: ClassVar[tuple[Need, ...]] = ("dense",)
+    loop_type: ClassVar[type] = QLearning
 
     def __post_init__(self) -> None:
         check_count("rounds", self.rounds, most=MAX_ROUNDS)
         check_count("max_agents", self.max_agents)
         check_count("max_samples", self.max_samples, most=1)
-        check_loop(self.loop, type(type(self).loop))
+        check_loop(self.loop, self.loop_type)
 
     def fit_shortlist(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
@@ -133,6 +134,7 @@ class MAPPO(TeamLearner):
     """
 
     loop: ActorCritic = ActorCritic()  # noqa: RUF009 (it is frozen)
+    loop_type: ClassVar[type] = ActorCritic
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -99,7 +99,7 @@ def rival_columns(sheet: Sheet, roles: Roles, options: Options) -> Roles:
     If the ids only number the rows, another column is the item. A `correct` column that is spelled
     like the answers may be the label instead of the score.
     """
-    rivals = {}
+    rivals: Roles = {}
     if "item" not in options.columns and key(roles["item"][0]) in _ROW_NUMBER_NAMES:
         others = (name for name in sheet.names if name not in roles["item"])
         if name := next((name for name in others if find_roles([name], {}, "", ["item"])), None):

@@ -1,7 +1,7 @@
 """`load`: from files, folders and data frames to an `AnswerTable`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import pyarrow as pa
@@ -107,5 +107,5 @@ def load_votes(
         raise InputError(f"there is no option {listed(sorted(unknown))} for reading votes")
     given = {name: value for name, value in reading.items() if value is not None}
     # Votes ignore scores. Stating their range turns off the checks of what that column holds.
-    options = Options(**{"score_range": (0, 1)} | given)
+    options = replace(Options(**given), score_range=(0, 1))
     return build_votes(read_sources(source, agents, options), options, use_labels)

@@ -215,7 +215,7 @@ def _listing(prices: Prices, agents: Sequence[str]) -> np.ndarray:
         listing[position] = row
     unlisted = np.flatnonzero(listing == BLANK)
     if prices.rates and len(unlisted) and len(agents) - len(unlisted) < len(prices.agents):
-        listing[unlisted] = _without_providers(prices, [agents[index] for index in unlisted])
+        listing[unlisted] = _without_providers(prices, [agents[i] for i in unlisted.tolist()])
     return listing
 
 
