@@ -9,12 +9,14 @@ import typer
 from jaxdeleg.cli import (
     aggregate,
     bench,
+    collect,
     contract,
     evaluate,
     inspect,
     policies,
     recommend,
     run,
+    serve,
     solve,
 )
 from jaxdeleg.cli.terminal import plain
@@ -28,7 +30,9 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.command()(collect.collect)
 app.command()(run.run)
+app.command()(serve.serve)
 app.command()(recommend.recommend)
 app.command()(evaluate.evaluate)
 app.command()(inspect.inspect)

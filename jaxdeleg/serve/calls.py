@@ -63,6 +63,7 @@ class Decision:
         policy: The name of the policy that decided.
         reply: The whole reply that gave the answer. None if there is no answer, or the judge
             inferred a class that no agent gave.
+        agent: Who gave `reply`.
         unreadable: Those of `calls` whose reply was empty or named no answer.
         late_spend: The saved prices of the calls that were sent but timed out.
     """
@@ -73,6 +74,7 @@ class Decision:
     failed: dict[str, Exception]
     policy: str
     reply: Any = None
+    agent: str | None = None
     unreadable: tuple[Call, ...] = ()
     late_spend: float = 0.0
 

@@ -1,6 +1,7 @@
 """One live item: keeps the `View` that the environment would show, from replies as they come."""
 
 import logging
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxdeleg.serve.timeouts import was_billed
 from jaxdeleg.tables.table import NO_ANSWER
 
 log = logging.getLogger("jaxdeleg.serve")
+_CONFIDENCES = (0.0, 1.0, 0.25, 0.5, 0.75, 0.9, 0.99, 0.9999)
 
 
 class LiveEpisode:
@@ -40,11 +42,34 @@ class LiveEpisode:
         self.verdict = output[:3].tolist()
         return [self.roster.agents[index].name for index in output[3:].nonzero()[0]]
 
+    def settles(self, name: str) -> bool:
+        """Returns whether this agent's next answer will be the verdict, with nobody asked after it.
+
+        The policy is shown every answer that the agent could give, at a range of confidences.
+        """
+        roster, index = self.roster, self.roster.index[name]
+        agent, sample = roster.agents[index], sum(call.agent == name for call in self.calls)
+        codes = range(len(self.answers) + roster.free_form) if roster.has_answers else [NO_ANSWER]
+        levels = (*_CONFIDENCES * agent.has_confidence, agent.usual_confidence)
+        view = self.view.copy()
+        view[LEGAL, index, 0] = sample + 1 < self.samples[index]
+        view[SPENT, 0, 0] += agent.price
+        for confidence, code in product(levels, codes):
+            view[:LEGAL, index, sample] = True, code, confidence
+            answer, _, author, *wanted = self.program(view, self.features).tolist()
+            if any(wanted) or (answer != code if roster.has_answers else author != index):
+                return False
+        return True
+
+    def rule_out(self, name: str) -> None:
+        """Keeps the policy from asking an agent on this item."""
+        self.view[LEGAL, self.roster.index[name], 0] = False
+
     def record(self, name: str, outcome: Any) -> None:
         """Takes in a reply, or masks the agent if the outcome is an exception."""
         index = self.roster.index[name]
         agent = self.roster.agents[index]
-        self.view[LEGAL, index, 0] = False
+        self.rule_out(name)
         if isinstance(outcome, Exception):
             log.warning("Going on without %r, whose call failed: %r", name, outcome)
             self.failed[name] = outcome
@@ -78,16 +103,18 @@ class LiveEpisode:
         named = [call for call in backers if self.roster.index[call.agent] == agent]
         if self.roster.has_answers:
             answer = None if code == NO_ANSWER else self.answers[int(code)]
-            reply = next((call.answer for call in named or backers), None)
+            winner = next(iter(named or backers), None)
         else:
-            answer = reply = named[0].answer if named else None
+            winner = next(iter(named), None)
+            answer = winner and winner.answer
         return Decision(
             answer=answer,
             probability=0.0 if answer is None else probability,
             calls=tuple(self.calls),
             failed=self.failed,
             policy=self.name,
-            reply=reply,
+            reply=winner and winner.answer,
+            agent=winner and winner.agent,
             unreadable=tuple(self.unreadable),
             late_spend=self.late_spend,
         )

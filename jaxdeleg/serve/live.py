@@ -138,7 +138,8 @@ class LivePolicy:
             InputError: If an option or a reply is of the wrong kind, or the process is a fork of
                 the one that loaded the policy.
         """
-        episode = self._start(ask, features, timeout, available, seed)
+        self._check(ask, timeout)
+        episode = self.start(features, available, seed)
         while agents := episode.wanted():
             for agent in agents:
                 episode.record(agent, self._callers[agent].call(ask, timeout))
@@ -157,7 +158,8 @@ class LivePolicy:
 
         Under a timeout, a plain function runs in another thread, so that the limit holds for it.
         """
-        episode = self._start(ask, features, timeout, available, seed)
+        self._check(ask, timeout)
+        episode = self.start(features, available, seed)
         while agents := episode.wanted():
             calls = (self._callers[agent].call_async(ask, timeout) for agent in agents)
             outcomes = await asyncio.gather(*calls)
@@ -165,25 +167,23 @@ class LivePolicy:
                 episode.record(agent, outcome)
         return episode.decision()
 
-    def _start(
-        self,
-        ask: Ask,
-        features: Features,
-        timeout: float | None,
-        available: Available,
-        seed: int | str | None,
+    def start(
+        self, features: Features = None, available: Available = None, seed: int | str | None = None
     ) -> LiveEpisode:
-        check_not_forked()
-        if not callable(ask):
-            raise InputError(f"ask must be a function of an agent's name, not {quoted(ask)}")
-        if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
-            raise InputError(f"the timeout must be more than 0 seconds, not {timeout!r}")
+        """Begins an item for a caller that makes the calls itself. The arguments are `decide`'s."""
         index = 0
         if len(self.parts) > 1:
             coin = random.Random(None if seed is None else str(seed))
             (index,) = coin.choices(range(len(self.parts)), [part.share for part in self.parts])
         name, program = self.parts[index].name, self._programs[index]
         return LiveEpisode(name, program, self.roster, self._samples(available), features)
+
+    def _check(self, ask: Ask, timeout: float | None) -> None:
+        check_not_forked()
+        if not callable(ask):
+            raise InputError(f"ask must be a function of an agent's name, not {quoted(ask)}")
+        if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+            raise InputError(f"the timeout must be more than 0 seconds, not {timeout!r}")
 
     def _samples(self, available: Available) -> np.ndarray:
         most = self.roster.samples

@@ -67,8 +67,11 @@ def _from_version_1(description: dict[str, Any]) -> dict[str, Any]:
     match = "plain" if description["loose"] else "verbatim"
     rule = {"extract": "none", "match": match, "names": []}
     sparsity = re.search(r'"sparsity": (\d+)', json.dumps(description["parts"]))
+    # Like the sparsity, this stood only in a policy's schema, and not every policy has one.
+    has_confidence = '"has_confidence": false' not in json.dumps(description["parts"])
     return description | {
         "version": 2,
+        "agents": [agent | {"has_confidence": has_confidence} for agent in description["agents"]],
         "rule": {"type": "answer-rule", "revision": 1, "fields": rule},
         "sparsity": int(sparsity[1]) if sparsity else 1,
         "parts": _tag_class_names(description["parts"]),

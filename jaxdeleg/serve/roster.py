@@ -27,12 +27,14 @@ class Agent:
         samples: The most times that it answered one item, and so the most that it is asked.
         usual_confidence: Stands in when a reply has none. It is the median, or 0 as in the
             simulator if the table also has answers of this agent without one.
+        has_confidence: Whether any of its answers had a confidence.
     """
 
     name: str
     price: float
     samples: int
     usual_confidence: float
+    has_confidence: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,13 @@ class Roster:
             rows = seen & is_train if (seen & is_train).any() else seen
             price = (table.cost[rows, index].sum(-1) / counts[rows]).mean() if rows.any() else 0
             replied = table.answer[:, index] != NO_ANSWER if schema.has_answers else available
-            usual = 0.0
+            usual, has_confidence = 0.0, False
             if table.confidence is not None and (cells := replied & rows[:, None]).any():
                 confidence = table.confidence[:, index]
+                has_confidence = not np.isnan(confidence[replied]).all()
                 if not np.isnan(confidence[replied]).any():
                     usual = float(np.median(confidence[cells]))
-            return Agent(name, float(f"{price:.12g}"), int(counts.max()), usual)
+            return Agent(name, float(f"{price:.12g}"), int(counts.max()), usual, has_confidence)
 
         agents = tuple(agent(index, name) for index, name in enumerate(table.agents))
         width = 0 if table.features is None else table.features.shape[1]

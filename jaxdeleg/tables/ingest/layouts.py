@@ -31,6 +31,7 @@ from jaxdeleg.tables.ingest.wide import agent_columns
 _TOTALS = {"total", "totals", "grandtotal", "sum", "mean", "average", "avg", "overall", "accuracy"}
 _LAST_ROWS = 3
 _PERCENT = re.compile(r"%|pct|percent", re.IGNORECASE)
+_GRADED_BY = "graded_by"
 
 
 def answer_rows(
@@ -180,5 +181,8 @@ def _with_unused(rows: Sheet, sheet: Sheet, roles: Roles) -> Sheet:
     """Adds a note on the sheet's columns that have no role, and that no dotted path starts at."""
     paths = (name for columns in roles.values() for name in columns)
     roots = {path.removeprefix(f"{sheet.root}.").partition(".")[0] for path in paths}
+    roots |= {_GRADED_BY, "reasoning_tokens"}  # The output tokens include the latter.
+    if "score" in roles and len(graders := sheet.coded(_GRADED_BY).texts):
+        rows = rows.with_notes(f"Scores are model-labelled, by {listed(graders)}.")
     unused = [name for name in unused_columns(sheet.names, roles) if name not in roots]
     return rows.with_notes(f"Columns that were not used: {listed(unused)}.") if unused else rows

@@ -81,7 +81,7 @@ def select(prices: Prices, agents: Sequence[str]) -> np.ndarray:
 def call_prices(prices: Prices, agents: Sequence[str]) -> dict[str, float | None]:
     """Returns each selected agent's price of a call; None if it has none or pays by the token."""
     chosen = [agents[position] for position in select(prices, agents).tolist()]
-    rates = _rates(prices, chosen)
+    rates = agent_rates(prices, chosen)
     price = rates.pop(CALL, np.full(len(chosen), np.nan))
     for rate in rates.values():
         price[rate > 0] = np.nan
@@ -147,7 +147,7 @@ def _priced_rows(
     prices: Prices, rows: Sheet, agent: np.ndarray, agents: Sequence[str]
 ) -> np.ndarray:
     """Returns what each row costs at the given prices; NaN for an agent without them."""
-    rates = _rates(prices, agents)
+    rates = agent_rates(prices, agents)
     per_call = rates.get(CALL, np.full(len(agents), np.nan))
     if INPUT not in rates:
         return per_call[agent]
@@ -172,7 +172,7 @@ def _priced_rows(
     return cost
 
 
-def _rates(prices: Prices, agents: Sequence[str]) -> dict[str, np.ndarray]:
+def agent_rates(prices: Prices, agents: Sequence[str]) -> dict[str, np.ndarray]:
     """Returns each agent's price of one call, and of one token of each kind. NaN where blank."""
     listing = _listing(prices, agents)
     used, rows = _rows_of(prices, listing), np.unique(listing[listing != BLANK])

@@ -1,0 +1,1 @@
+"""Calling OpenAI-compatible endpoints: the one client of `collect` and `serve`."""

@@ -1,0 +1,1 @@
+"""`jaxdeleg collect`: from questions and endpoints to a table of answers."""

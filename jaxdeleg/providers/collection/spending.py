@@ -1,0 +1,62 @@
+"""Keeps the bill under a limit, by setting aside the most that each call can cost."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from jaxdeleg.providers.collection.ledger import Ledger
+from jaxdeleg.providers.collection.plan import Job
+from jaxdeleg.providers.completions import Usage, prompt_bytes
+
+DEFAULT_MAX_TOKENS = 4096
+"""A reply without any limit could cost anything."""
+TEMPLATE_TOKENS = 256
+"""The room left for what an endpoint adds to a prompt, until it is seen to add more."""
+_FEWEST_TOKENS = 64
+_ROUNDING = 1e-12
+
+
+class Allowance(NamedTuple):
+    """The limit to put on a reply, and the most that the call can then cost."""
+
+    max_tokens: int | None
+    bound: float
+
+
+class SpendingLimit:
+    """Decides whether a call can be afforded. A token is at least a byte, which bounds a prompt."""
+
+    def __init__(self, ledger: Ledger, most: float) -> None:
+        self.ledger, self.most = ledger, most
+        self._added: Counter[str] = Counter()
+        self._longest: Counter[str] = Counter()
+
+    def observe(self, job: Job, usage: Usage) -> None:
+        """Learns from a reply how much its agent adds to prompts, and how much it writes."""
+        name = job.agent.name
+        self._added[name] = max(self._added[name], usage.input - prompt_bytes(job.request))
+        self._longest[name] = max(self._longest[name], usage.output)
+
+    def allowance(self, job: Job, *, squeeze: bool) -> Allowance | None:
+        """Returns None if the call could pass the limit.
+
+        Args:
+            job: A call to an agent that has prices.
+            squeeze: Whether the reply's limit may be lowered to what is left, provided that this
+                is still twice the agent's longest reply.
+        """
+        agent, tariff = job.agent, job.agent.tariff
+        assert tariff
+        inputs = prompt_bytes(job.request) + TEMPLATE_TOKENS + self._added[agent.name]
+        fixed = max(tariff.cost(Usage(inputs, cached=cached)) for cached in (0, inputs))
+        left = self.most * (1 + _ROUNDING) - self.ledger.paid - self.ledger.unsure - fixed
+        if left < 0:
+            return None
+        if not tariff.output:
+            return Allowance(agent.max_tokens, fixed)
+        cut_at = self.ledger.replies.get(job.call, {}).get("cut_at") or 0
+        least = max(_FEWEST_TOKENS, 2 * self._longest[agent.name], 4 * cut_at)
+        wanted = agent.max_tokens or max(DEFAULT_MAX_TOKENS, 4 * cut_at)
+        tokens = int(min(wanted, left / tariff.output))
+        if tokens < (min(least, wanted) if squeeze else wanted):
+            return None
+        return Allowance(tokens, fixed + tokens * tariff.output)

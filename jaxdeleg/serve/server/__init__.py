@@ -1,0 +1,1 @@
+"""`jaxdeleg serve`: a policy behind OpenAI's chat API. It needs the extra `live`."""
