@@ -68,7 +68,12 @@ def test_a_reply_comes_with_its_tokens_cost_and_confidence(provider, stream):
 def test_a_reply_without_usage_is_estimated_and_not_free(provider):
     provider.lasting["m"] = bare
     (reply,) = calls(provider.url, tariff=Tariff(0, 1, 1, 10))
-    assert (reply.estimated, reply.usage, reply.cost, reply.tokens()) == (True, (4, 4, 0, 0), 44, None)
+    assert (reply.estimated, reply.usage, reply.cost, reply.tokens()) == (
+        True,
+        (4, 4, 0, 0),
+        44,
+        None,
+    )
 
 
 @pytest.mark.parametrize("key", ["", KEY])
@@ -243,7 +248,8 @@ def test_an_agents_prompt_and_settings_join_the_callers():
 def test_the_agents_file_gives_addresses_keys_settings_and_prices(tmp_path, monkeypatch):
     monkeypatch.setenv("MY_KEY", f"{KEY}\n")
     (tmp_path / "agents.csv").write_text(
-        "Agent;Model;Base URL;api_key_env;input_price;output_price;temperature;max_tokens;settings\n"
+        "Agent;Model;Base URL;api_key_env;input_price;output_price;"
+        "temperature;max_tokens;settings\n"
         'a;;http://127.0.0.1:1/v1/;MY_KEY;2,5;10;0;64;"{""seed"": 3}"\n'
         "b;big;http://127.0.0.1:1/v1/chat/completions;;;;;;\n"
     )
@@ -252,7 +258,11 @@ def test_the_agents_file_gives_addresses_keys_settings_and_prices(tmp_path, monk
     (tmp_path / "prices.json").write_text(json.dumps(listing))
     first, second = read_hosted(tmp_path / "agents.csv", tmp_path / "prices.json").values()
     assert first.endpoint == Endpoint("http://127.0.0.1:1/v1", KEY)
-    assert (first.model, first.max_tokens, first.settings) == ("a", 64, {"seed": 3, "temperature": 0})
+    assert (first.model, first.max_tokens, first.settings) == (
+        "a",
+        64,
+        {"seed": 3, "temperature": 0},
+    )
     assert first.tariff == pytest.approx((0, 2.5e-6, 2.5e-6, 1e-5))
     assert (second.model, second.endpoint) == ("big", Endpoint("http://127.0.0.1:1/v1"))
     assert second.tariff == pytest.approx((0, 4e-6, 1e-6, 8e-6))

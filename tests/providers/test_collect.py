@@ -283,7 +283,7 @@ def test_ctrl_c_keeps_the_calls_in_flight_and_a_second_collect_is_refused(provid
         (["--max-spend", "nan"], "--max-spend must be above 0"),
         (["--grader", "nobody"], "no agent 'nobody'"),
         (["--out", "."], "nor one that collect wrote"),
-        (["--columns", "text=body"], "no text column"),
+        (["--columns", "text=body"], "no single column"),
     ],
 )
 def test_bad_input_gets_one_line_before_any_call(provider, options, cause):

@@ -120,7 +120,11 @@ class _Completions:
             finally:
                 self.metrics.requests.labels(status).inc()
                 self.metrics.seconds.observe(clock() - started)
-            if status == 200 and exchange.route == POLICY and random.random() < self.settings.shadow:
+            if (
+                status == 200
+                and exchange.route == POLICY
+                and random.random() < self.settings.shadow
+            ):
                 await self._compare(exchange)
         finally:
             self.in_flight -= 1

@@ -126,7 +126,9 @@ class Gateway:
             return None
         if not breaker.admit():
             status = 429 if breaker.is_rate_limited else 503
-            exchange.failures[name] = CallFailed("it is resting", status, retry_after=breaker.wait())
+            exchange.failures[name] = CallFailed(
+                "it is resting", status, retry_after=breaker.wait()
+            )
             return None
         try:
             reply = await self._call(exchange, name, seconds, relay)

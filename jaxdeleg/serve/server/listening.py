@@ -29,7 +29,9 @@ def bound_socket(host: str, port: int, *, has_key: bool) -> socket.socket:
             f"on {quoted(host)} others could spend your money; set {KEY_VARIABLE} to a key for "
             "your clients"
         )
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener = socket.socket(
+        socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP
+    )
     try:
         if sys.platform != "win32":  # There it would let two servers share the port.
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
