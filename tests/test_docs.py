@@ -7,6 +7,8 @@ A page runs from top to bottom, in a folder and a namespace of its own. A block 
 - `python -m benchmarks`, which needs public tables: the module must exist;
 - Slurm's launcher: the command that it starts runs without `--distributed`.
 
+`collect` asks a stand-in provider, and `serve` stops as soon as it has started.
+
 Sweeps run the real code on less work: see `less_work`.
 """
 
@@ -28,6 +30,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pages import PAGES, ROOT, anchors, blocks, prose
+from stand_in import StandIn, replaying, write_inputs
 
 import jaxdeleg as jd
 from jaxdeleg.cli import main
@@ -64,7 +67,10 @@ def files(tmp_path_factory):
         pd.DataFrame(records).to_json(log, orient="records", lines=True)
     np.save(folder / "embeddings.npy", np.eye(len(items), 4))
     (folder / "my_module.py").write_text("from jaxdeleg.policies import BestSingle")
-    return folder
+    table = jd.load()
+    with StandIn(replaying(table)) as provider:
+        write_inputs(table.take(np.arange(200)), provider.url, folder)
+        yield folder
 
 
 @pytest.fixture
@@ -122,6 +128,7 @@ class Reader:
         if "item" in rows:
             assert set(jd.load("block.csv").items) == set(rows.item)
             return
+        rows = rows.drop(columns=["model", "base_url", "api_key_env"], errors="ignore")
         calls = rows[["agent"]].assign(item="q", score=1, input_tokens=1e6, output_tokens=1e6)
         paid = jd.load(calls, agents="block.csv").cost.ravel()
         np.testing.assert_allclose(paid, rows.drop(columns="agent").sum(axis=1), rtol=1e-6)
@@ -149,6 +156,9 @@ class Reader:
             case ["srun", *_]:
                 started = words[words.index("jaxdeleg") :]
                 self._command([each for each in started if each != "--distributed"], stopped)
+            case ["jaxdeleg", "serve", *_]:
+                with mock.patch("uvicorn.Server.main_loop"), mock.patch("gc.freeze"):
+                    self._jaxdeleg([*words, "--port", "0"], status=0)
             case ["jaxdeleg", *_] if stopped:
                 with mock.patch("jaxdeleg.cli.run.publish", side_effect=SystemExit(137)):
                     self._jaxdeleg(words, status=137)

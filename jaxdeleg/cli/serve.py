@@ -90,8 +90,9 @@ def serve(
         live = load_policy(policy)
         hosted = read_hosted(agents, prices, only=live.agents)
         gateway = Gateway(live, hosted, _baseline(live, baseline), min(call_seconds, seconds))
-        decisions = log and DecisionLog(as_path(log, "--log"), with_prompts=log_prompts)
-        if decisions:
+        decisions = None
+        if log:
+            decisions = DecisionLog(as_path(log, "--log"), with_prompts=log_prompts)
             stack.callback(decisions.close)
         server = listening.make_server(make_app(gateway, settings, decisions), seconds)
         listening.prepare_process()

@@ -13,6 +13,7 @@ import aiohttp
 import openai
 
 from jaxdeleg.providers.completions import (
+    OUT_OF_CREDIT,
     Assembly,
     CallFailed,
     Completion,
@@ -199,12 +200,11 @@ def _refusal(
 ) -> CallFailed:
     """Reads an endpoint's error. Without a `status`, it came after the model had begun."""
     fields = error if isinstance(error, dict) else {}
-    message, code, billed = (
-        str(fields.get("message") or error or ""),
-        fields.get("code"),
-        not status,
-    )
+    message, code = str(fields.get("message") or error or ""), fields.get("code")
+    billed = status is None and code != 429
     status = status or (code if type(code) is int and 400 <= code < 600 else 502)
+    if fields.get("type") == OUT_OF_CREDIT:  # OpenAI has several codes of this type.
+        code = OUT_OF_CREDIT
     if status == 401:  # Such a message quotes a part of the key.
         message = "the key was refused" if endpoint.api_key else "it needs a key; set api_key_env"
     elif status < 400:

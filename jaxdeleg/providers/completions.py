@@ -3,13 +3,14 @@
 import codecs
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from jaxdeleg.limits import MAX_AMOUNT
 
+OUT_OF_CREDIT = "insufficient_quota"
 BYTES_PER_TOKEN = 4
 """The usual ratio for English, by which tokens are estimated where nobody counted them."""
 
@@ -55,8 +56,8 @@ class Tokens(NamedTuple):
     """What a model wrote, where each token ends in it, and each token's log probability."""
 
     text: str
-    ends: list[int]
-    logprobs: list[float]
+    ends: Sequence[int]
+    logprobs: Sequence[float]
 
 
 @dataclass(frozen=True)

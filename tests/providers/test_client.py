@@ -114,7 +114,7 @@ def test_no_error_repeats_the_key(provider, code):
         (status(429, headers={"retry-after-ms": "250"}), True, (429, 0.25, False)),
         (status(503, headers={"Retry-After": "soon"}), False, (503, None, False)),
         (status(500), False, (500, None, False)),
-        (raw(b'{"error": {"code": 429, "message": "Late."}}'), False, (429, None, True)),
+        (raw(b'{"error": {"code": 429, "message": "Late."}}'), False, (429, None, False)),
         (raw(b"<html>"), False, (502, None, True)),
         (raw(b'{"choices": []}'), False, (502, None, True)),
         (hang, False, (504, None, True)),

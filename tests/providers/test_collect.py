@@ -184,7 +184,7 @@ def test_a_failure_is_no_wrong_answer_and_is_asked_again(provider, faults):
 
 @pytest.mark.parametrize(
     ("fault", "calls"),
-    [(status(401), 1), (status(429, code="insufficient_quota"), 1), (status(500), 16 * 4)],
+    [(status(401), 1), (status(429, type="insufficient_quota"), 1), (status(500), 16 * 4)],
 )
 def test_an_agent_that_cannot_answer_is_given_up(provider, fault, calls):
     write_questions(30)

@@ -62,3 +62,11 @@ def test_the_openai_example_against_a_local_server(tmp_path, choose, cascade, ta
             server.shutdown()
     assert printed == "Answer: 'B', with probability 0.88\nAsked medium, large for 13\n"
     assert server.seen == [("/v1/chat/completions", model, "Why?") for model in table.agents]
+
+
+def test_the_three_commands_go_from_questions_to_served_answers(tmp_path):
+    options = ["--policies", "best-single", "--seeds", "2", "--cost-weights", "0"]
+    environment = {**os.environ, "no_proxy": "127.0.0.1"}
+    printed = run("three_commands.py", *options, cwd=tmp_path, env=environment)
+    assert "Wrote table: 8,985 answers." in printed
+    assert "The answer is 0.  (kernel-svm, for 50944)" in printed

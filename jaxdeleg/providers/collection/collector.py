@@ -18,7 +18,7 @@ from jaxdeleg.providers.collection.ledger import (
 )
 from jaxdeleg.providers.collection.plan import Job
 from jaxdeleg.providers.collection.spending import Allowance, SpendingLimit
-from jaxdeleg.providers.completions import CallFailed
+from jaxdeleg.providers.completions import OUT_OF_CREDIT, CallFailed
 from jaxdeleg.providers.hosted import Endpoint, HostedAgent
 
 ATTEMPTS, ATTEMPTS_WHEN_LIMITED = 4, 12
@@ -172,7 +172,7 @@ def _is_lasting(failure: CallFailed) -> bool:
     if failure.retry_after is not None:
         return failure.retry_after > LONGEST_RETRY_AFTER
     is_misplaced = failure.status < 400 or failure.status in (404, 405)
-    return is_misplaced or failure.status in (401, 402) or failure.code == "insufficient_quota"
+    return is_misplaced or failure.status in (401, 402) or failure.code == OUT_OF_CREDIT
 
 
 def _attempts(failure: CallFailed) -> int:

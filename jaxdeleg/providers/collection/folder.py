@@ -123,14 +123,13 @@ class Folder:
                 by_item.setdefault(row["item"], []).append(row)
         for item, own in by_item.items():
             text = self.questions[item].text
-            found = [
-                grades.get((item, digest(text, row["answer"])))
-                if row["answer"].strip()
-                else {"score": 0}
-                for row in own
-            ]
-            for row, grade in zip(own, found, strict=True) if all(found) else ():
-                row.update(grade or {})
+            keys = [(item, digest(text, row["answer"])) for row in own]
+            if all(
+                key in grades or not row["answer"].strip()
+                for key, row in zip(keys, own, strict=True)
+            ):
+                for key, row in zip(keys, own, strict=True):
+                    row.update(grades.get(key, {"score": 0}))
 
     def _rule(self, rows: Sequence[Row]) -> AnswerRule:
         """Returns the rule by which `run` will read these rows."""

@@ -72,8 +72,8 @@ class ChatRequest:
     @property
     def question(self) -> str:
         """The text of the user's last message."""
-        own = (message for message in reversed(self.messages) if message["role"] == "user")
-        return text_in(next(own, {}).get("content"))
+        own = [message.get("content") for message in self.messages if message["role"] == "user"]
+        return text_in(own[-1]) if own else ""
 
     def is_like_table(self, reads_json: bool) -> bool:
         """Returns whether it asks in text for one reply in text, or in JSON if the table did."""

@@ -79,7 +79,7 @@ def _as_chunks(response: dict[str, Any]) -> list[Chunk]:
     choice = response["choices"][0]
     head = {name: value for name, value in response.items() if name != "jaxdeleg"}
     head |= {"object": _CHUNK, "usage": None}
-    parts = (
+    parts: tuple[Chunk, Chunk] = (
         {"delta": choice["message"], "logprobs": choice.get("logprobs"), "finish_reason": None},
         {"delta": {}, "logprobs": None, "finish_reason": choice.get("finish_reason") or "stop"},
     )
