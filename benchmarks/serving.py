@@ -33,7 +33,13 @@ KEY = "sk-benchmark"
 AGENT = "kernel-svm"
 ITEMS = 1797
 # LiteLLM would otherwise download these files as it starts.
-OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "POLICY_TEMPLATES")
+OFFLINE = (
+    "MODEL_COST_MAP",
+    "ANTHROPIC_BETA_HEADERS",
+    "BLOG_POSTS",
+    "POLICY_TEMPLATES",
+    "AUTOROUTER_PRESETS",
+)
 
 
 def provide(pipe):

@@ -8,8 +8,10 @@ addresses in agents.csv. Further arguments go to `jaxdeleg run`.
 """
 
 import re
+import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -19,9 +21,12 @@ from stand_in import StandIn, question, replaying, write_inputs
 import jaxdeleg as jd
 
 
-def jaxdeleg(line):
-    print(f"\n$ jaxdeleg {line}", flush=True)
-    return [sys.executable, "-c", "from jaxdeleg.cli import main; main()", *line.split()]
+def command(words):
+    print(f"\n$ jaxdeleg {words}", flush=True)
+    return [
+        shutil.which("jaxdeleg", path=sysconfig.get_path("scripts")) or "jaxdeleg",
+        *words.split(),
+    ]
 
 
 table = jd.load()
@@ -29,11 +34,11 @@ run_options = " ".join(sys.argv[1:]) or "--policies cascade,best-single --seeds 
 
 with StandIn(replaying(table)) as provider, tempfile.TemporaryDirectory() as folder:
     write_inputs(table, provider.url, Path(folder))
-    collect = jaxdeleg("collect questions.csv --agents agents.csv --out table")
+    collect = command("collect questions.csv --agents agents.csv --out table")
     subprocess.run(collect, cwd=folder, check=True)
-    subprocess.run(jaxdeleg(f"run table --out out {run_options}"), cwd=folder, check=True)
+    subprocess.run(command(f"run table --out out {run_options}"), cwd=folder, check=True)
 
-    serve = jaxdeleg("serve out/policy --agents agents.csv --port 0")
+    serve = command("serve out/policy --agents agents.csv --port 0")
     with subprocess.Popen(serve, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
         try:
             for line in server.stdout:
