@@ -103,8 +103,8 @@ def serve(
 
 
 def _baseline(policy: "LivePolicy", chosen: str | None) -> str:
-    if chosen is None and (goal := getattr(policy, "goal", None)):
-        chosen = goal.baseline
+    if chosen is None and policy.goal:
+        chosen = policy.goal.baseline
     if chosen is None:
         chosen = max(policy.agents, key=policy.prices.__getitem__)
         say(f"The policy names no baseline, so it is the dearest agent, {quoted(chosen)}.")
