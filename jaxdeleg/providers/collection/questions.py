@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.storage.paths import accessing
-from jaxdeleg.tables.codes import BLANK
 from jaxdeleg.tables.ingest.columns import ITEM_ROLES, find_roles, key, known_names
 from jaxdeleg.tables.ingest.item_facts import ItemFacts
 from jaxdeleg.tables.ingest.layouts import item_rows
@@ -68,7 +67,9 @@ def read_questions(path: Path, columns: Mapping[str, str]) -> tuple[list[Questio
     facts = ItemFacts(rows, ())
     texts, labels, groups = (facts.fact(role).strings() for role in ("text", "label", "group"))
     questions = []
-    for name, text, label, group in zip(facts.item.texts.to_pylist(), texts, labels, groups, strict=True):
+    for name, text, label, group in zip(
+        facts.item.texts.to_pylist(), texts, labels, groups, strict=True
+    ):
         if not text:
             raise InputError(f"{sheet.name}: the item {quoted(name)} has no text")
         name = digest(text) if name == text else name
