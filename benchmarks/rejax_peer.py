@@ -7,6 +7,7 @@ import rejax
 from gymnax.environments import spaces
 
 from jaxdeleg.env import EnvParams, Items
+from jaxdeleg.judges import VoteJudge
 from jaxdeleg.learn import DQN
 from jaxdeleg.learn.rl.qlearning import masked
 from jaxdeleg.tables.splits import Split, split
@@ -31,12 +32,12 @@ class Wrapper:
 
     def reset(self, key, task):
         state, observation = task.reset(key)
-        return observation.features, (state, observation.legal)
+        return observation.features.vector, (state, observation.legal)
 
     def step(self, key, carry, action, task):
         state, legal = carry
         state, observation, outcome = task.step(state, jnp.where(legal[action], action, -1))
-        going = observation.features, (state, observation.legal)
+        going = observation.features.vector, (state, observation.legal)
         features, carry = jax.tree.map(
             lambda fresh, old: jnp.where(outcome.terminated, fresh, old),
             self.reset(key, task),
@@ -52,10 +53,12 @@ def program(table, cost_weights, seeds, updates):
 
     def run(items, parts, seed, cost_weight):
         key, train = jax.random.key(seed), items[parts.train]
-        task = textbook.task(train, EnvParams.of(train), cost_weight[None], key)
-        _, first = task.start(train[0])
+        known, plurality = items[parts.validation] + train, VoteJudge.fit(train, key, steps=0)
+        task = textbook.task(known, EnvParams.of(train), cost_weight[None], plurality)
+        _, first = task.start(0)
+        test = task.replace(items=items[parts.test])
         algorithm = rejax.DQN.create(
-            env=Wrapper(len(first.features), len(first.legal)),
+            env=Wrapper(len(first.features.vector), len(first.legal)),
             agent_kwargs={"activation": "relu"},
             total_timesteps=updates * loop.environments,
             eval_freq=updates * loop.environments,
@@ -75,16 +78,18 @@ def program(table, cost_weights, seeds, updates):
 
         def advance(carry, _):
             state, observation = carry
-            values = algorithm.agent.apply(trained.q_target_params, observation.features[None])[0]
-            state, observation, outcome = task.step(
+            values = algorithm.agent.apply(
+                trained.q_target_params, observation.features.vector[None]
+            )[0]
+            state, observation, outcome = test.step(
                 state, masked(values, observation.legal).argmax()
             )
             return (state, observation), outcome.reward[0]
 
         def play(item):
-            return jax.lax.scan(advance, task.start(item), length=task.max_asks + 1)[1].sum()
+            return jax.lax.scan(advance, test.start(item), length=task.max_asks + 1)[1].sum()
 
-        return jax.vmap(play)(items[parts.test]).mean()
+        return jax.vmap(play)(jnp.arange(len(parts.test))).mean()
 
     splits = Split(*map(np.stack, zip(*(split(table, seed) for seed in range(seeds)), strict=True)))
     over_both = jax.vmap(jax.vmap(run, (None, None, None, 0)), (None, 0, 0, None))

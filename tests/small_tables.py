@@ -15,7 +15,8 @@ from jaxdeleg.tables.arrays import Schema
 
 ABSENT = -2
 KEY = jax.random.key(0)
-QUICK_DQN = DQN(loop=RECIPE.replace(updates=60, snapshot_every=30), judge_steps=60, hidden=(16,))
+QUICK_LOOP = RECIPE.replace(updates=64, snapshot_every=32, environments=32, batch=32)
+QUICK_DQN = DQN(loop=QUICK_LOOP, judge_steps=60, hidden=(16,))
 
 
 def quick(learner, **changes):

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.numerics.array_api import AnyArray, namespace, ratio
+from jaxdeleg.judges.scoring import option_score
+from jaxdeleg.numerics.array_api import AnyArray, namespace
 from jaxdeleg.numerics.tally import expected_credit
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
 from jaxdeleg.tables.table import check_table
@@ -82,8 +83,8 @@ class AnswerKey(NamedTuple):
         classes = table.num_classes
         options = max(int(answer.max()) + 1, classes, 1)
         backers = add_up(answer, 1.0, options)
-        is_label = (np.arange(options) == table.label[:, None]) & (np.arange(options) < classes)
-        right = np.where(backers > 0, ratio(add_up(answer, score, options), backers), is_label)
+        total, codes = add_up(answer, score, options), np.arange(options)
+        right = option_score(total, backers, codes, table.label[:, None], classes)
         return cls(right, 1 / classes if classes else 0.0)
 
     def mark(self, score: Float[AnyArray, "item option"]) -> Float[AnyArray, " item"]:

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.env.types import Action, EnvParams, Info, State, View
 from jaxdeleg.judges import ANY_AGENT, Verdict
+from jaxdeleg.judges.scoring import option_score
 from jaxdeleg.numerics.xla import unrolled
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.table import NO_ANSWER
@@ -128,10 +129,8 @@ def score_verdict(state: State, verdict: Verdict) -> Float[Array, ""]:
     named = jnp.arange(item.num_agents)[:, None] == verdict.agent
     source = jnp.where(verdict.agent == ANY_AGENT, verdict.answer != NO_ANSWER, named)
     cells = view.asked & source & (view.answer == verdict.answer)
-    backers = _total(cells.astype(int))
-    backed = _total(jnp.where(cells, item.score, 0)) / jnp.maximum(backers, 1)
-    is_class = (verdict.answer >= 0) & (verdict.answer < item.schema.num_classes)
-    return jnp.where(backers > 0, backed, is_class & (verdict.answer == item.label))
+    total, backers = _total(jnp.where(cells, item.score, 0)), _total(cells.astype(int))
+    return option_score(total, backers, verdict.answer, item.label, item.schema.num_classes)
 
 
 def legal_agents(

@@ -76,15 +76,23 @@ class StagedLearner:
     """
 
     @property
-    def shared_stage(self) -> SharedStage | None:
-        """Work that is done once a seed for all learners whose stages are equal, if any."""
+    def takes_padding(self) -> bool:
+        """False if some setting hands the items to code that counts them by `len`."""
+        return True
+
+    def shared_stage(self, items: Items) -> SharedStage | None:
+        """Returns the work, if any, that is done once a seed for all whose stages are equal.
+
+        Args:
+            items: Only their schema and their numbers of agents and samples may be read.
+        """
         return None
 
     def fit(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
     ) -> tuple[Any, Metrics]:
         """Returns a policy and figures about its fit, as `Learner.fit` does."""
-        stage = self.shared_stage
+        stage = self.shared_stage(train)
         shared = None if stage is None else stage(train, validation, params, key)
         prepared = self.prepare(shared, train, validation, params, key)
         return self.fit_shared(prepared, train, validation, params, key)

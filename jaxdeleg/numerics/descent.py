@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
+
+from jaxdeleg.numerics.xla import stored
 
 
 def minimise(
@@ -15,31 +17,39 @@ def minimise(
     weights: Any,
     key: PRNGKeyArray,
     *,
-    batches: int,
+    batches: Int[ArrayLike, ""],
     learning_rate: float,
     epochs: int = 1,
 ) -> Any:
-    """Returns the weights after Adam with cosine decay.
+    """Runs Adam with a cosine decay of its learning rate.
 
     Args:
         loss: Of the weights and a batch.
         draw: Makes a batch from the current weights and a key.
+        weights: Where to start, as any pytree.
+        key: Fixes the batches.
+        batches: How many to draw. It may be traced.
+        learning_rate: That of the first step.
         epochs: Steps on each batch.
-    """
-    optimizer = optax.adam(optax.cosine_decay_schedule(learning_rate, batches * epochs), b2=0.95)
 
-    def learn(carry: tuple[Any, Any], key: PRNGKeyArray) -> tuple[tuple[Any, Any], None]:
-        batch = draw(carry[0], key)
+    Returns:
+        The last weights.
+    """
+    decay = optax.cosine_decay_schedule(learning_rate, 1)
+    optimizer = optax.adam(lambda steps: decay(steps / (batches * epochs)), b2=0.95)
+
+    def learn(index: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        batch = stored(draw(carry[0], jax.random.fold_in(key, index)))
 
         def step(_: int, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             weights, moments = carry
             change, moments = optimizer.update(jax.grad(loss)(weights, batch), moments)
             return optax.apply_updates(weights, change), moments
 
-        return step(0, carry) if epochs == 1 else jax.lax.fori_loop(0, epochs, step, carry), None
+        return step(0, carry) if epochs == 1 else jax.lax.fori_loop(0, epochs, step, carry)
 
     start = batched_like(key, (weights, optimizer.init(weights)))
-    return jax.lax.scan(learn, start, jax.random.split(key, batches))[0][0]
+    return jax.lax.fori_loop(0, batches, learn, start)[0]
 
 
 def batched_like(inputs: Any, carry: Any) -> Any:

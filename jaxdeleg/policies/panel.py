@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Metrics, Need, Verdict, View
 from jaxdeleg.env.protocols import StagedLearner
-from jaxdeleg.judges import Evidence, Judge, SoloJudge, VoteJudge
+from jaxdeleg.judges import Evidence, Judge, SoloJudge
+from jaxdeleg.policies.judged_pool import JudgedPool, PoolStage
 from jaxdeleg.policies.poll import Poll
-from jaxdeleg.policies.ranking import solo_utility
 
 
 def ask_first(order: Int[Array, " agent"], size: Int[ArrayLike, ""], view: View) -> Action:
@@ -38,6 +38,26 @@ class Panel(Memoryless, struct.PyTreeNode):
         return self.judge(first).verdict
 
 
+class SoloRecord(NamedTuple):
+    """How each agent did alone on the known items."""
+
+    accuracy: Float[Array, " agent"]
+    judge: SoloJudge
+
+    @classmethod
+    def of(cls, known: Items) -> Self:
+        """Returns the record of these items."""
+        return cls(known.accuracy(), SoloJudge.fit(known.replace(confidence=None)))
+
+    def utility(self, params: EnvParams) -> Float[Array, "*weight agent"]:
+        """Returns each agent's utility on these terms."""
+        return self.accuracy - params.penalty(params.expected_cost)
+
+    def best_single(self, params: EnvParams) -> Panel:
+        """Returns the policy that asks the best agent that can be asked, on these terms."""
+        return Panel(jnp.argsort(-self.utility(params)), jnp.array(1), self.judge)
+
+
 @dataclass(frozen=True)
 class BestSingle(StagedLearner):
     """Asks the agent with the best utility on the train and validation items, and takes its word.
@@ -50,14 +70,12 @@ class BestSingle(StagedLearner):
     def fit(
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
     ) -> tuple[Panel, Metrics]:
-        known = (train + validation).replace(confidence=None)
-        order = jnp.argsort(-solo_utility(known, params))
-        return Panel(order, jnp.array(1), SoloJudge.fit(known)), {}
+        return SoloRecord.of(train + validation).best_single(params), {}
 
 
 @dataclass(frozen=True)
-class AskAll:
-    """Asks every agent once, and lets a judge fitted on whole panels decide.
+class AskAll(StagedLearner):
+    """Asks every agent once, and lets the calibrated judge decide.
 
     Attributes:
         rule: Fits the judge on the train and validation items. By default it is a `VoteJudge`.
@@ -73,12 +91,28 @@ class AskAll:
         """What this learner does, in one line."""
         return str((self.rule or self).__doc__).splitlines()[0]
 
-    def fit(
-        self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
+    @property
+    def takes_padding(self) -> bool:
+        return self.rule is None
+
+    def shared_stage(self, items: Items) -> PoolStage | None:
+        if self.rule is not None:
+            return None
+        return PoolStage.of(items, items.num_agents, samples=self.samples, max_asks=None)
+
+    def fit_shared(
+        self,
+        shared: JudgedPool,
+        train: Items,
+        validation: Items,
+        params: EnvParams,
+        key: PRNGKeyArray,
     ) -> tuple[Panel | Poll, Metrics]:
         samples = min(self.samples, train.num_samples)
-        known = (train + validation).fold_samples(samples)
-        judge = VoteJudge.fit(known, key, steps=400) if self.rule is None else self.rule(known)
+        if self.rule is None:
+            judge = shared.judge
+        else:
+            judge = self.rule((train + validation).fold_samples(samples))
         if samples > 1:
             return Poll(judge, samples), {}
         return Panel(jnp.arange(train.num_agents), jnp.array(train.num_agents), judge), {}

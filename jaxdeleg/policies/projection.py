@@ -4,7 +4,6 @@ from functools import partial
 
 import jax.numpy as jnp
 from flax import struct
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
 from jaxdeleg.env import Items
@@ -57,7 +56,8 @@ def edges(train: Items) -> tuple[Projection | None, Items]:
     axes, variation = _axes(train)
     known = train[:MAX_ITEMS]
     assert known.features is not None
-    inputs, present, accuracy = axes(known.features), known.available[..., 0], train.accuracy()
+    inputs = _real_only(known, axes(known.features))
+    present, accuracy = known.available[..., 0], train.accuracy()
     surprise = present * (known.mean_score() - accuracy)
     difficulty = present * surprise.sum(1, keepdims=True) / present.sum(1, keepdims=True).clip(1)
     targets = jnp.stack([difficulty, surprise - difficulty])
@@ -69,7 +69,7 @@ def edges(train: Items) -> tuple[Projection | None, Items]:
     left_out = (fitted - leverage * targets) / (1 - leverage)
     best = ((left_out - targets) ** 2).sum((2, 3)).argmin(0)
 
-    to_log_odds = 1 / (log_odds_slope(accuracy) * present.mean(0).clip(0.05))
+    to_log_odds = 1 / (log_odds_slope(accuracy) * known.mean(present).clip(0.05))
     weights = (inverse[best, :, None] * moments).sum(0) * to_log_odds
     projection = axes.replace(matrix=einsum("fc,ca->fa", axes.matrix, weights))
     honest = left_out[best, jnp.arange(2)].sum(0) * to_log_odds
@@ -84,12 +84,17 @@ def log_odds_slope(accuracy: Float[Array, " agent"]) -> Float[Array, " agent"]:
 
 def _axes(train: Items) -> tuple[Projection, Float[Array, " feature"]]:
     """Returns all principal components, the weakest first, and the sum of squares along each."""
-    assert train.features is not None
-    features = train.features[:MAX_ITEMS]
-    centre, varies = features.mean(0), jnp.ptp(features, 0) > 0
-    scale = varies / jnp.where(varies, features.std(0), 1)
-    standard = (features - centre) * scale
-    # A batched LAPACK call waits for other threads of XLA's pool, so two at once can deadlock.
-    eigh = sequential_vmap(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
-    variation, axes = eigh(einsum("if,ig->fg", standard, standard))
+    known = train[:MAX_ITEMS]
+    assert known.features is not None
+    centre = known.mean(known.features)
+    centred = _real_only(known, known.features - centre)
+    varies = _real_only(known, known.features != known.features[0]).any(0)
+    scale = varies / jnp.where(varies, jnp.sqrt(known.mean(centred**2)), 1)
+    standard = centred * scale
+    variation, axes = jnp.linalg.eigh(einsum("if,ig->fg", standard, standard))
     return Projection(centre, scale[:, None] * axes), variation.clip(0)
+
+
+def _real_only(items: Items, values: Array) -> Array:
+    """Zeroes the rows of a matrix that belong to padding."""
+    return values if items.real is None else values * items.real[:, None]

@@ -10,6 +10,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 VERSION = 2
 """The layout of `policy.json` around the saved values."""
 
@@ -112,3 +114,71 @@ def _cascade_without_a_judge(fields: Fields) -> Fields:
 @step("reload-policy", 1)
 def _random_draws_are_called_noise(fields: Fields) -> Fields:
     return {"noise" if name in ("dice", "luck") else name: value for name, value in fields.items()}
+
+
+@step("confidence-scale", 1)
+def _confidence_clipped_sooner(fields: Fields) -> Fields:
+    return fields | {"margin": 1e-5}
+
+
+_VOTE_UNITS = {
+    **{"vote": 3.0, "none": 10.0, "prior": 1.0, "agent": 1.5, "group": 1.0, "crowding": 0.15},
+    **{"silence": 0.15, "together": 0.5, "beside": 0.5, "pairing": 0.5, "doubt": 0.5, "edge": 0.5},
+    **{"ease": 0.5, "sureness": 1.0, "confusion": 0.1, "hidden": 0.75, "hidden_bias": 1.0},
+    "output": 0.75,
+}
+
+
+@step("vote-judge", 1)
+def _vote_weights_in_log_odds(fields: Fields) -> Fields:
+    """Weights were in units of their priors. Votes had no discounts, and options were rivals."""
+    if fields["weights"] is None:
+        return fields
+    new = {name: _VOTE_UNITS[name] * old for name, old in fields["weights"]["params"].items()}
+    agents, dtype = len(new["agent"]), new["agent"].dtype
+    new |= {"influence": np.zeros(agents), "dilution": np.zeros(2), "overlap": np.zeros(2)}
+    if "sureness" in new:
+        new |= {"sureness": new["sureness"].reshape(2, agents), "confidence": np.zeros((2, 1))}
+    if "prior" not in new:
+        new["rivalry"] = 50.0  # Its sigmoid is 1.
+    weights = {name: np.asarray(value, dtype) for name, value in new.items()}
+    return fields | {"weights": {"params": weights}}
+
+
+@step("q-policy", 1)
+@step("revalued-policy", 1)
+def _q_policy_with_a_cost_weight(fields: Fields) -> Fields:
+    """A policy named one of several sets of outputs. That becomes the only knot, at weight 1."""
+    fields, critic = dict(fields), fields["critic"]
+    objective, network = int(fields.pop("objective")), critic.fields["network"]
+    last_layer = f"Dense_{len(network.fields['hidden'])}"
+
+    def own_outputs(weights: Any, in_last_layer: bool = False) -> Any:
+        if isinstance(weights, dict):
+            return {
+                name: own_outputs(part, in_last_layer or name == last_layer)
+                for name, part in weights.items()
+            }
+        parts = np.split(weights, network.fields["objectives"], -1) if in_last_layer else None
+        return weights if parts is None else parts[objective]
+
+    one = np.ones((), critic.fields["opening_stop"].dtype)
+    price, atoms = critic.fields["price"], critic.fields.get("atoms")
+    changes = {
+        "network": network._replace(fields=network.fields | {"objectives": 1}),
+        "knots": one[None],
+        "price": None if price is None else price[objective],
+        **({} if atoms is None else {"atoms": atoms[objective][None]}),
+    }
+    critic = critic._replace(fields=critic.fields | changes)
+    return fields | {
+        "critic": critic,
+        "weights": own_outputs(fields["weights"]),
+        "cost_weight": one,
+    }
+
+
+@step("critic", 1)
+@step("distributional-critic", 1)
+def _critic_that_never_abstains(fields: Fields) -> Fields:
+    return fields | {"abstain_reward": None, "scales_by_doubt": False}

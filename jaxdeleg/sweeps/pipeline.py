@@ -111,8 +111,8 @@ class Pipeline:
         known, name = stages.Known(items, sizes), (sizes is None, items.schema, rows.name)
         settings = {setting: values[rows.point] for setting, values in variant.traced.items()}
         shared = None
-        if stages.is_staged(learner) and learner.shared_stage is not None:
-            stage = Stage(stages.share, learner.shared_stage, reusable)
+        if stages.is_staged(learner) and (work := learner.shared_stage(items)) is not None:
+            stage = Stage(stages.share, work, reusable)
             shared = call(stage, known, own, key=name if reusable else None)
         if stages.is_staged(learner) and type(learner).prepare is not StagedLearner.prepare:
             stage, key = Stage(stages.prepare, learner, reusable), (variant.name, name)
@@ -167,7 +167,7 @@ class Pipeline:
 
 def is_padded(learner: Any) -> bool:
     """Returns whether a learner gets padding. A user's judge or network may count with `len`."""
-    return stages.is_staged(learner) and is_built_in(learner)
+    return stages.is_staged(learner) and learner.takes_padding and is_built_in(learner)
 
 
 _DEFAULT_TERMS = OnlineLearner()

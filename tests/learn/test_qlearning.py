@@ -9,7 +9,7 @@ from compiling import compiled
 from small_tables import KEY
 
 from jaxdeleg.learn import Observation, Outcome, QLearning, QNetwork, train
-from jaxdeleg.learn.rl.qlearning import Dice, Transition, explore, one_action, td_loss
+from jaxdeleg.learn.rl.qlearning import StepDraws, Transition, explore, one_action, td_loss
 from jaxdeleg.learn.rl.replay_buffer import Replay
 
 
@@ -47,6 +47,7 @@ def learn(task, key=KEY, **options):
         (Corridor(), {}),
         (Corridor(cut_at=2), {"double": True}),
         (Corridor(), {"lookahead": 2}),
+        (Corridor(), {"store_targets": True, "updates_per_step": 4, "capacity": 256}),
         (Corridor(), {"lookahead": 3, "exploration": 0.0}),
     ],
 )
@@ -73,9 +74,9 @@ def test_a_cut_off_transition_keeps_its_flag_and_the_observation_before_the_rese
     start = next(key for key in jax.random.split(KEY, 20) if task.reset(key)[0] == 0)
     state, observation = task.observe(jnp.array(0))
     for _ in range(2):
-        dice = Dice(start, KEY, jnp.array(1.0), jnp.array(0.0))
+        draws = StepDraws(start, KEY, jnp.array(1.0), jnp.array(0.0))
         state, observation, stored = explore(
-            task, one_action(lookup, QLearning()).propose, always_on, state, observation, 0, dice
+            task, one_action(lookup, QLearning()).propose, always_on, state, observation, 0, draws
         )
     assert stored.reached.features.tolist() == [[0, 0, 1]]
     assert stored.terminated.tolist() == [False]

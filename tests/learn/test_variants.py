@@ -9,7 +9,9 @@ from small_tables import KEY, QUICK_DQN, items_of
 
 import jaxdeleg as jd
 from jaxdeleg.env import EnvParams
+from jaxdeleg.judges import VoteJudge
 from jaxdeleg.learn import Distributional, Grade, Observation, QLearning, Revalued
+from jaxdeleg.learn.dqn.critic import Features
 from jaxdeleg.learn.dqn.distributional import DistributionalCritic, project
 from jaxdeleg.learn.dqn.revalued import best_value, greedy, restraint, taken
 from jaxdeleg.learn.rl.policy_gradient import clipped_loss, group_advantage
@@ -35,9 +37,9 @@ class Table:
 
 def test_the_distributional_target_mixes_members_and_keeps_its_mass():
     atoms = jnp.arange(3.0)
-    critic = DistributionalCritic(None, None, None, Table(), None, None, atoms[None])
+    critic = DistributionalCritic(None, Table(), *[None] * 6, False, atoms[None])
     members = jnp.array([[[[1, 0, 0], [0, 0, 1]]], [[[0, 0.5, 0.5], [0, 0, 1]]]])
-    reached = Observation(jnp.zeros((2, 1)), jnp.array([[True, False]] * 2))
+    reached = Observation(Features(*jnp.zeros((4, 2, 1))), jnp.array([[True, False]] * 2))
     step = Transition(None, None, None, jnp.full((2, 1), 0.5), jnp.array([False, True]), reached)
     target = compiled(lambda: critic.target(members, 0.5, step))()
     np.testing.assert_allclose(target[:, 0], [[0.25, 0.625, 0.125], [0.5, 0.5, 0]])
@@ -64,9 +66,10 @@ def test_oi_mas_minds_cost_less_when_unsure(confidence, values):
     learner = replace(QUICK_DQN, judge_steps=0, gains=False, price_by_confidence=True)
 
     def rewards():
-        task = learner.task(items, EnvParams(0.1, 1.0, jnp.array([1.0, 5])), jnp.array([0.1]), KEY)
+        params, judge = EnvParams(0.1, 1.0, jnp.array([1.0, 5])), VoteJudge.fit(items, KEY, steps=0)
+        task = learner.task(items, params, jnp.array([0.1]), judge)
         task = task.replace(critic=task.critic.replace(prior_confidence=confidence))
-        return [task.step(task.start(items[0])[0], agent)[2].reward[0] for agent in range(2)]
+        return [task.step(task.start(0)[0], agent)[2].reward[0] for agent in range(2)]
 
     assert np.add(compiled(rewards)(), [0.6, 0.9]).tolist() == pytest.approx(values)
 

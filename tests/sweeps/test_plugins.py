@@ -104,8 +104,8 @@ def test_a_judge_is_fitted_only_if_it_is_not_yet():
 
     def judge_of(plugin):
         def fit():
-            task = as_learner(plugin).task(items, EnvParams.of(items), jnp.zeros(1), KEY)
-            return task.critic.judge
+            stage = as_learner(plugin).shared_stage(items)
+            return stage(items[20:], items[:20], EnvParams.of(items), KEY).judge
 
         return jax.jit(fit)
 

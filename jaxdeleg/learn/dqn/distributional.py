@@ -1,16 +1,17 @@
 """Distributional Q-learning with an ensemble that shares one target."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxdeleg.learn.dqn.critic import Critic
-from jaxdeleg.learn.dqn.learner import DQN
+from jaxdeleg.learn.dqn.critic import Critic, Features, QPolicy
+from jaxdeleg.learn.dqn.learner import DQN, Algorithm
 from jaxdeleg.learn.rl.networks import Ensemble
-from jaxdeleg.learn.rl.qlearning import Method, QLearning, Transition, masked, one_action
+from jaxdeleg.learn.rl.qlearning import Method, QLearning, Transition, epsilon_greedy, masked
 
 
 def project(
@@ -28,14 +29,14 @@ class DistributionalCritic(Critic):
 
     atoms: Float[Array, "objective atom"]
 
-    def logits(self, weights: Any, features: Array) -> Float[Array, "member objective action atom"]:
-        return jnp.asarray(self.network.apply(weights, features))
+    def logits(
+        self, weights: Any, features: Features
+    ) -> Float[Array, "member objective action atom"]:
+        return jnp.asarray(self.network.apply(weights, features.vector))
 
-    @jax.jit
-    def values(self, weights: Any, features: Array) -> Float[Array, "objective action"]:
-        return (jax.nn.softmax(self.logits(weights, features)).mean(0) * self.atoms[:, None]).sum(
-            -1
-        )
+    def outputs(self, weights: Any, features: Features) -> Float[Array, "objective action"]:
+        mixture = jax.nn.softmax(self.logits(weights, features)).mean(0)
+        return (mixture * self.atoms[:, None]).sum(-1)
 
     def target(self, weights: Any, discount: float, step: Transition) -> Array:
         """Returns the distribution of return for each tried action and objective."""
@@ -49,30 +50,38 @@ class DistributionalCritic(Critic):
 
 @dataclass(frozen=True)
 class Distributional(DQN):
-    """Learns the distribution of whole returns. With one member it is C51."""
+    """Learns the distribution of whole returns, with an ensemble that shares one target.
+
+    It follows Lindenberg, Nordqvist and Lindahl, "Distributional Reinforcement Learning with
+    Ensembles" (2020). With one member it is C51 (Bellemare, Dabney and Munos, 2017).
+
+    Attributes:
+        members: The networks in the ensemble.
+        atoms: The returns that a distribution is over, evenly spaced from the dearest miss to 1.
+    """
 
     loop: QLearning = QLearning(lookahead=2)  # noqa: RUF009 (it is frozen)
+    hidden: tuple[int, ...] = (64, 64)
     members: int = 2
     atoms: int = 11
     gains: bool = False
     fallback: bool = False
 
-    def critic(self, plain: Critic, cost_weights: Array, max_asks: int) -> DistributionalCritic:
-        shape = len(cost_weights), plain.network.actions, self.atoms
-        atoms = jnp.linspace(-max_asks * cost_weights, 1, self.atoms, axis=1)
+    def algorithm(self, critic: Critic) -> Algorithm:
+        shape = len(critic.knots), critic.network.actions, self.atoms
+        atoms = jnp.linspace(-self.max_asks * critic.knots, 1, self.atoms, axis=1)
         network = Ensemble(self.members, *shape, self.hidden)
-        return DistributionalCritic(**vars(plain.replace(network=network)), atoms=atoms)
+        own = DistributionalCritic(**vars(critic.replace(network=network)), atoms=atoms)
 
-    def method(self, critic: Any) -> Method:
-        def one(online: Any, target: Any, member: Array, step: Transition) -> Array:
-            goal = critic.target(target, self.loop.discount, step)
-            logits = critic.logits(online, step.features)[member, :, step.tried]
-            surprise = -(goal * jax.nn.log_softmax(logits)).sum(-1)
-            return jnp.where(step.legal[step.tried, None], surprise, 0).mean()
+        def cross_entropy(online: Any, target: Any, member: Array, step: Transition) -> Array:
+            goal = own.target(target, self.loop.discount, step)
+            logits = own.logits(online, step.features)[member, :, step.tried]
+            errors = -(goal * jax.nn.log_softmax(logits)).sum(-1)
+            return jnp.where(step.legal[step.tried, None], errors, 0).mean()
 
         def loss(online: Any, target: Any, batch: Transition) -> Array:
             # Members take turns, so each learns from its own part of the batch.
             member = jnp.arange(len(batch.tried)) % self.members
-            return jax.vmap(one, (None, None, 0, 0))(online, target, member, batch).mean()
+            return jax.vmap(cross_entropy, (None, None, 0, 0))(online, target, member, batch).mean()
 
-        return one_action(critic.values, self.loop)._replace(loss=loss)
+        return Algorithm(own, Method(partial(epsilon_greedy, own.values, self.loop), loss), QPolicy)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
-from jaxdeleg.env import Action, View
-from jaxdeleg.learn.dqn.critic import Critic, QPolicy
-from jaxdeleg.learn.dqn.learner import DQN
+from jaxdeleg.errors import InputError
+from jaxdeleg.learn.dqn.critic import Critic, QPolicy, knot_shares
+from jaxdeleg.learn.dqn.learner import DQN, Algorithm
 from jaxdeleg.learn.rl.networks import Ensemble
-from jaxdeleg.learn.rl.qlearning import Dice, Method, Observation, QLearning, Transition
+from jaxdeleg.learn.rl.qlearning import Method, Observation, QLearning, StepDraws, Transition
 
 Utilities = Float[Array, "member objective agent 2"]
 """For not asking each agent, and for asking it."""
@@ -42,42 +42,50 @@ def restraint(error: Array) -> Array:
 class SubsetPolicy(QPolicy):
     """Asks every agent whose utility for being asked is the higher one."""
 
-    def choose(self, view: View) -> Action:
-        seen = self.critic.observe(view, self.critic.judge(view), self.max_asks)
-        utilities = self.critic.values(self.weights, seen.features)
-        return Action(greedy(utilities, seen.legal[:-1])[self.objective])
+    def best_asks(self, observation: Observation) -> Bool[Array, " agent"]:
+        utilities = self.critic.values(self.weights, observation.features)
+        nearest = knot_shares(self.critic.knots, self.cost_weight).argmax()
+        return greedy(utilities, observation.legal[:-1])[nearest]
 
 
 @dataclass(frozen=True)
 class Revalued(DQN):
-    """With one member and no `regulariser` it is DecQN."""
+    """Q-learning over sets of agents, whose value is the mean of a utility for each agent.
+
+    It follows Ireland and Montana, "REValueD: Regularised Ensemble Value-Decomposition for
+    Factorisable Markov Decision Processes" (2024). With one member and no `regulariser`, it is
+    DecQN (Seyde et al., 2023).
+
+    Attributes:
+        members: The networks in the ensemble.
+        regulariser: How strongly each utility is held to its target network's.
+    """
 
     loop: QLearning = QLearning()  # noqa: RUF009 (it is frozen)
+    hidden: tuple[int, ...] = (64, 64)
     members: int = 3
     regulariser: float = 0.5
     gains: bool = False
     openings: int = 0
     fallback: bool = False
 
-    def critic(self, plain: Critic, cost_weights: Array, max_asks: int) -> Critic:
-        shape = len(cost_weights), plain.network.actions - 1, 2
-        return plain.replace(network=Ensemble(self.members, *shape, self.hidden))
+    def algorithm(self, critic: Critic) -> Algorithm:
+        if self.gains or self.openings:
+            raise InputError("Revalued asks whole sets, so it takes neither gains nor openings.")
+        shape = len(critic.knots), critic.network.actions - 1, 2
+        critic = critic.replace(network=Ensemble(self.members, *shape, self.hidden))
 
-    def policy(self, *fields: Any) -> QPolicy:
-        return SubsetPolicy(*fields)
-
-    def method(self, critic: Any) -> Method:
-        def propose(weights: Any, seen: Observation, objective: Array, dice: Dice) -> Any:
+        def propose(weights: Any, seen: Observation, objective: Array, draws: StepDraws) -> Any:
             best = greedy(critic.values(weights, seen.features), seen.legal[:-1])
             # The chance of each ask is itself drawn, so that small sets and stopping are tried.
-            random = jax.random.uniform(dice.step_key, best.shape[1:]) < dice.pick**3
+            random = jax.random.uniform(draws.step_key, best.shape[1:]) < draws.pick**3
             ask = jnp.where(
-                dice.explore < self.loop.exploration, random, best[objective % len(best)]
+                draws.explore < self.loop.exploration, random, best[objective % len(best)]
             )
             return (ask & seen.legal[:-1])[None], jnp.array(0)
 
-        def one(online: Any, target: Any, step: Transition) -> Array:
-            reached = critic.values(target, step.reached.features[0])
+        def error(online: Any, target: Any, step: Transition) -> Array:
+            reached = jax.vmap(critic.values, (None, 0))(target, step.reached.features)[0]
             later = best_value(reached, step.reached.legal[0, :-1])
             goal = step.reward[0] + self.loop.discount * jnp.where(step.terminated[0], 0, later)
             own, held = (
@@ -88,4 +96,7 @@ class Revalued(DQN):
                 optax.huber_loss(own.mean(-1) - goal) + self.regulariser * drift.mean(-1)
             ).mean()
 
-        return Method(propose, lambda *each: jax.vmap(one, (None, None, 0))(*each).mean())
+        def loss(online: Any, target: Any, batch: Transition) -> Array:
+            return jax.vmap(error, (None, None, 0))(online, target, batch).mean()
+
+        return Algorithm(critic, Method(propose, loss), SubsetPolicy)

@@ -1,84 +1,173 @@
-"""Scores the candidate policies that one trained network offers, and its learning curve."""
+"""Plays the candidate policies that one trained network offers, and picks one for a cost weight."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxdeleg.env import Items
-from jaxdeleg.env.core import score_verdict
-from jaxdeleg.learn.dqn.critic import NO_OPENING, QPolicy
+from jaxdeleg.env import EnvParams
+from jaxdeleg.learn.dqn.critic import NO_OPENING, QPolicy, knot_shares
 from jaxdeleg.learn.dqn.task import Asking, AskingTask
-from jaxdeleg.learn.rl.qlearning import History, Observation
+from jaxdeleg.learn.rl.qlearning import History
+from jaxdeleg.numerics.solving import matmul, select
+from jaxdeleg.numerics.xla import batched_like
 
-BLOCK_ITEMS = 512
+LANES = 256
+"""So many episodes run side by side. A lane starts its next one as soon as one ends."""
+CURVE_ITEMS = 256
+OPTIMISM = 5.0
+"""The judge was fitted on the items that are played, which flatters it by about so many items. A
+candidate must make that up, in the measure that it asks again. It matters only on tiny tables."""
 
 
-class Selection(NamedTuple):
-    """The best candidate for each cost weight, and the utility of each snapshot as it was."""
+class Tally(NamedTuple):
+    """The mean true reward before costs, and the mean cost."""
 
-    opening: Int[Array, " objective"]
-    max_asks: Int[Array, " objective"]
-    curve: Float[Array, "objective snapshot"]
+    reward: Float[Array, "knot *rest"]
+    cost: Float[Array, "knot *rest"]
+
+    def utility(self, params: EnvParams) -> Float[Array, "knot *rest"]:
+        return self.reward - params.penalty(self.cost)
 
 
-def select(
-    task: AskingTask, history: History, validation: Items, openings: int, most_items: int
-) -> Selection:
-    """Tries the network's `openings` best first actions, each with every cap on the number of asks.
+class Candidates(NamedTuple):
+    """How the network did on known items, when it followed each knot.
 
-    The first action matters most and its values differ least, so it is settled by true scores.
-    Where items have features, leaving it to the network is one more candidate.
-    There are few candidates, so the training items count too, after the validation items. The
-    curve is measured on up to `BLOCK_ITEMS` validation items.
+    Attributes:
+        opening: The first actions that were tried.
+        by_cap: By knot, opening and cap on the number of asks, from 0.
+        optimism: By how much each of those utilities is taken to be too high.
+        curve: By knot and snapshot, with the network's own opening and no cap.
     """
-    items = validation + task.items[:most_items]
-    size = min(len(validation), BLOCK_ITEMS)
-    blocks = max(min(len(items), most_items) // size, 1)
-    snapshots, objectives = len(history.updates), len(task.cost_weights)
 
-    def weights(snapshot: Array | int) -> dict:
-        return jax.tree.map(lambda each: each[snapshot], history.weights)
+    opening: Int[Array, "knot opening"]
+    by_cap: Tally
+    optimism: Float[Array, "knot opening cap"]
+    curve: Tally
 
-    values = task.critic.values(weights(-1), task.start(items[0])[1].features)
-    _, opening = jax.lax.top_k(values, min(openings, values.shape[-1]))
-    if items.features is not None:
-        opening = jnp.pad(opening, ((0, 0), (1, 0)), constant_values=NO_OPENING)
-    objective = jnp.arange(objectives)
-    candidates = jnp.broadcast_arrays(
-        objective[:, None, None], snapshots - 1, opening[..., None], jnp.arange(blocks)
+
+def best_openings(task: AskingTask, weights: dict, count: int) -> Int[Array, "knot opening"]:
+    """Returns the first actions to try at each knot: the best agent alone, then the network's best.
+
+    Where items have features, leaving the choice to the network is one more candidate.
+    """
+    critic, items = task.critic, task.items
+    if not count:
+        return jnp.full((len(critic.knots), 1), NO_OPENING)
+    values = critic.values(weights, task.start(0)[1].features)[:, :-1]
+    terms = task.params.replace(cost_weight=critic.knots[:, None])
+    alone = items.accuracy() - terms.penalty(terms.expected_cost)
+    is_best = jnp.arange(items.num_agents) == alone.argmax(-1, keepdims=True)
+    _, opening = jax.lax.top_k(jnp.where(is_best, jnp.inf, values), min(count, items.num_agents))
+    if items.features is None:
+        return opening
+    return jnp.pad(opening, ((0, 0), (0, 1)), constant_values=NO_OPENING)
+
+
+def try_candidates(
+    task: AskingTask,
+    policy: QPolicy,
+    history: History,
+    opening: Int[Array, "knot opening"],
+    caps: int,
+    items: Int[ArrayLike, ""],
+    curve_items: Int[ArrayLike, ""],
+) -> Candidates:
+    """Plays each opening at each knot with the last weights, and each snapshot as it was.
+
+    Args:
+        task: Its first items are played.
+        policy: Only its kind and its critic are used.
+        history: From the training loop.
+        opening: From `best_openings`.
+        caps: The most asks that the task can allow.
+        items: On how many items to try the openings.
+        curve_items: On how many to measure the learning curve.
+    """
+    snapshots, slots = len(history.updates), opening.shape[1]
+
+    def play(run: Array) -> Float[Array, "3 knot opening cap"]:
+        is_curve = run < snapshots
+        weights = jax.tree.map(lambda kept: kept[jnp.minimum(run, snapshots - 1)], history.weights)
+        first = jnp.where(is_curve, NO_OPENING, opening)
+        count, used = jnp.where(is_curve, curve_items, items), jnp.where(is_curve, 1, slots)
+        return _play(task, policy.replace(weights=weights), first, used, caps, count)
+
+    # One loop serves both kinds of run, so that the episode is compiled once.
+    runs = jax.lax.map(play, jnp.arange(snapshots + 1))
+    reward, cost, asks = runs[-1]
+    optimism = OPTIMISM / items * jnp.sqrt((asks - 1).clip(0))
+    curve = Tally(*jnp.moveaxis(runs[:-1, :2, :, 0, -1], 0, -1))
+    return Candidates(opening, Tally(reward, cost), optimism, curve)
+
+
+class Choice(NamedTuple):
+    """The best candidate at one cost weight, its utility, and the learning curve there."""
+
+    opening: Int[Array, ""]
+    max_asks: Int[Array, ""]
+    utility: Float[Array, ""]
+    curve: Float[Array, " snapshot"]
+
+
+def choose(candidates: Candidates, knots: Array, params: EnvParams, *, tune_cap: bool) -> Choice:
+    """Picks the best candidate of the knots around the cost weight; of equals, the lowest cap."""
+    shares = knot_shares(knots, params.cost_weight)
+    utility = jnp.moveaxis(candidates.by_cap.utility(params) - candidates.optimism, -1, 0)
+    allowed = (shares > 0)[:, None]
+    if not tune_cap:
+        allowed &= (jnp.arange(len(utility)) == len(utility) - 1)[:, None, None]
+    utility = jnp.where(allowed, utility, -jnp.inf)
+    cap, place = jnp.divmod(utility.argmax(), candidates.opening.size)
+    curve = matmul(shares, candidates.curve.utility(params))
+    return Choice(candidates.opening.ravel()[place], cap, utility.max(), curve)
+
+
+class _Lane(NamedTuple):
+    episode: Int[Array, ""]
+    state: Asking
+    asks: Bool[Array, " agent"]
+
+
+def _play(
+    task: AskingTask, policy: QPolicy, opening: Array, slots: Array, caps: int, items: Array
+) -> Float[Array, "3 knot opening cap"]:
+    """Returns the mean reward, cost and asks of each knot's first `slots` openings, by cap.
+
+    Episodes are numbered by item, then opening, then knot. Each ask adds what it changed to the
+    cell of its cap, so one episode serves all caps.
+    """
+    knots, jobs = len(opening), len(opening) * slots
+    episodes = jobs * items
+
+    def begin(episode: Array) -> _Lane:
+        # If the opening cannot be asked, the first step asks nobody and only observes.
+        state = task.blank(jnp.minimum(episode // jobs, items - 1))
+        first = jnp.arange(task.items.num_agents) == opening.T.ravel()[episode % jobs]
+        return _Lane(episode, state, first & state.view.legal & (task.max_asks > 0))
+
+    def advance(lane: _Lane) -> tuple[_Lane, Array, Array]:
+        state, observation, _ = task.step(lane.state, lane.asks)
+        cost_weight = task.critic.knots[lane.episode % knots]
+        asks = policy.replace(cost_weight=cost_weight, opening=NO_OPENING).best_asks(observation)
+        change = _earnings(state) - _earnings(lane.state)
+        job = jax.nn.one_hot(lane.episode % jobs, opening.size) * (lane.episode < episodes)
+        cap = jax.nn.one_hot(jnp.minimum(state.view.asked.sum(), caps), caps + 1)
+        lane = select(asks.any(), _Lane(lane.episode, state, asks), begin(lane.episode + LANES))
+        return lane, job, change[:, None] * cap
+
+    def step(carry: tuple[_Lane, Array]) -> tuple[_Lane, Array]:
+        lanes, jobs, changes = jax.vmap(advance)(carry[0])
+        return lanes, carry[1] + jnp.einsum("lj,lkc->kjc", jobs, changes, precision="highest")
+
+    start = jax.vmap(begin)(jnp.arange(LANES)), jnp.zeros((3, opening.size, caps + 1))
+    _, totals = jax.lax.while_loop(
+        lambda carry: (carry[0].episode < episodes).any(), step, batched_like((task, policy), start)
     )
-    curves = jnp.broadcast_arrays(objective[:, None], jnp.arange(snapshots), NO_OPENING, 0)
-
-    def play(job: list[Array]) -> Float[Array, " cap"]:
-        objective, snapshot, opening, block = job
-        policy = QPolicy(task.critic, weights(snapshot), objective, opening, task.max_asks)
-        batch = items[block * size + jnp.arange(size)]
-        score, cost = (
-            jax.vmap(lambda item: _by_cap(task, policy, item), out_axes=-1)(batch).mean(-1).T
-        )
-        return score - task.params.replace(cost_weight=task.cost_weights[objective]).penalty(cost)
-
-    # One loop serves both kinds of job, so that it is compiled once.
-    jobs = [jnp.append(one, other) for one, other in zip(candidates, curves, strict=True)]
-    tried, curve = jnp.split(jax.lax.map(play, jobs), [candidates[0].size])
-    best = tried.reshape(*opening.shape, blocks, -1).mean(2).reshape(objectives, -1).argmax(-1)
-    return Selection(
-        opening=opening[objective, best // task.max_asks],
-        max_asks=best % task.max_asks + 1,
-        curve=curve[:, -1].reshape(objectives, snapshots),
-    )
+    means = totals.cumsum(-1) / items + jnp.stack([task.unanswered, 0, 0])[:, None, None]
+    return means.reshape(3, -1, knots, caps + 1).swapaxes(1, 2)
 
 
-def _by_cap(task: AskingTask, policy: QPolicy, item: Items) -> Float[Array, "cap 2"]:
-    """Returns the score and the cost with which an episode would end under each cap, from 1."""
-
-    def advance(carry: tuple[Asking, Observation], _: None) -> tuple[tuple, Array]:
-        state, observation = carry
-        action = policy.best_action(observation, state.episode.view.asked.any())
-        state, observation, _outcome = task.step(state, action)
-        score = score_verdict(state.episode, state.verdict)
-        return (state, observation), jnp.stack([score, state.episode.view.spent])
-
-    return jax.lax.scan(advance, task.start(item), length=task.max_asks)[1]
+def _earnings(state: Asking) -> Float[Array, " 3"]:
+    return jnp.stack([state.reward, state.view.spent, state.view.asked.sum()])

@@ -1,75 +1,105 @@
 """The ask-or-stop environment as a task for Q-learning."""
 
-import jax
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxdeleg import env
-from jaxdeleg.judges import Belief
+from jaxdeleg.env.core import score_verdict
 from jaxdeleg.learn.dqn.critic import Critic
 from jaxdeleg.learn.rl.qlearning import Observation, Outcome
+from jaxdeleg.numerics.xla import uniform_bits
+
+NO_LEADER = -1
 
 
-class Asking(struct.PyTreeNode):
-    """An episode, with the option that leads so far."""
+class Asking(NamedTuple):
+    """An episode, and the decision with which it would stop now.
 
-    episode: env.State
+    Attributes:
+        item: Its position among the task's items.
+        leader: The option that would be chosen, or `NO_LEADER` for no answer or abstaining.
+        reward: What that decision truly earns.
+        price_factor: How much of the next ask's price counts; see `Critic.price_factor`.
+    """
+
+    item: Int[Array, ""]
+    view: env.View
     leader: Int[Array, ""]
-    verdict: env.Verdict
+    reward: Float[Array, ""]
+    price_factor: Float[Array, ""]
 
 
 class AskingTask(struct.PyTreeNode):
-    """Draws a training item, then asks an agent or a set, or stops with the judge's verdict.
+    """Draws a known item, then asks an agent or a set, or stops with the judge's verdict.
 
-    If the critic learns gains, an ask is rewarded with how much likelier the new leader is than
-    the old one, both by the judge after the new answer, and stopping with nothing. That is
-    exactly zero unless the verdict changes, which removes most of a right-or-wrong reward's
-    noise. Otherwise the reward is the environment's.
-
-    Attributes:
-        baseline: Taken off the first ask's gain, to keep it as small as the later ones.
+    If the critic learns gains, an ask is rewarded with how much more the new decision is worth than
+    the old one, both by the judge after the new answer, and stopping with nothing. That is exactly
+    zero unless the decision changes, which removes most of a right-or-wrong reward's noise.
+    Otherwise the reward is the environment's. There is one reward for each of the critic's knots.
     """
 
     items: env.Items
     params: env.EnvParams
-    cost_weights: Float[Array, " objective"]
     critic: Critic
-    max_asks: int
-    baseline: Float[Array, ""]
+    max_asks: Int[ArrayLike, ""]
+
+    @property
+    def unanswered(self) -> Float[Array, ""]:
+        """The reward of stopping without an answer."""
+        reward = self.critic.abstain_reward
+        return jnp.zeros(()) if reward is None else jnp.maximum(reward, 0.0)
 
     def reset(self, key: PRNGKeyArray) -> tuple[Asking, Observation]:
-        # A fresh key's bits are uniform already, and cheaper than a draw from them.
-        return self.start(self.items[jax.random.key_data(key)[-1] % len(self.items)])
+        return self.start((uniform_bits(key) >> 1).astype(int) % self.items.count)
 
-    def start(self, item: env.Items) -> tuple[Asking, Observation]:
-        """Starts an episode on a given item."""
-        return self._judge(env.reset(item, self.params))[:2]
+    def start(self, item: Int[ArrayLike, ""]) -> tuple[Asking, Observation]:
+        """Starts an episode on the item at a position."""
+        state = self.blank(item)
+        return state, self.critic.observe(state.view, self.critic.judge(state.view), self.max_asks)
+
+    def blank(self, item: Int[ArrayLike, ""]) -> Asking:
+        """Returns the state of `start` alone, which needs no judge."""
+        view = env.reset(self.items[item], self.params).view
+        factor = self.critic.prior_confidence
+        factor = jnp.ones(()) if factor is None else factor
+        return Asking(
+            jnp.asarray(item, int), view, jnp.array(NO_LEADER, int), self.unanswered, factor
+        )
 
     def step(
-        self, state: Asking, action: Int[Array, ""], key: PRNGKeyArray | None = None
+        self, state: Asking, action: Array, key: PRNGKeyArray | None = None
     ) -> tuple[Asking, Observation, Outcome]:
-        before = state.episode
-        ask = env.Action(action) if jnp.ndim(action) else env.Action.numbered(action, before.view)
-        episode, _, info = env.step(before, ask, state.verdict, self.params)
-        after, observation, belief = self._judge(episode)
-        reward = info.score
-        if self.critic.price is not None:
-            old = jnp.where(
-                jnp.arange(len(belief.probability)) == state.leader, belief.probability, 0
-            )
-            opens = ~before.view.asked.any()
-            gain = belief.verdict.probability - jnp.where(opens, self.baseline, old.sum())
-            reward = jnp.where(episode.terminated, opens * self.critic.opening_stop, gain)
-        cost = info.cost * self.critic.price_factor(
-            before.view.asked.any(), state.verdict.probability
-        )
-        reward -= self.params.replace(cost_weight=self.cost_weights).penalty(cost)
-        return after, observation, Outcome(reward, episode.terminated, episode.truncated)
+        """Takes an index into the agents and then stop, or a mask of the agents to ask."""
+        critic = self.critic
+        ask = env.Action(action) if jnp.ndim(action) else env.Action.numbered(action, state.view)
+        episode = env.reset(self.items[state.item], self.params).replace(view=state.view)
+        episode, _, info = env.step(episode, ask, env.Verdict.none(), self.params)
+        belief = critic.judge(episode.view)
+        observation = critic.observe(episode.view, belief, self.max_asks)
 
-    def _judge(self, episode: env.State) -> tuple[Asking, Observation, Belief]:
-        belief = self.critic.judge(episode.view)
-        observation = self.critic.observe(episode.view, belief, self.max_asks)
-        # While there is no answer, none leads: the first to come must count as a change.
-        leader = jnp.where(belief.verdict.probability > 0, belief.leader, -1)
-        return Asking(episode, leader, belief.verdict), observation, belief
+        answers = belief.votes.any() & ~critic.abstains(observation.features)
+        after = Asking(
+            item=state.item,
+            view=episode.view,
+            leader=jnp.where(answers, belief.leader, NO_LEADER),
+            reward=jnp.where(answers, score_verdict(episode, belief.verdict), self.unanswered),
+            price_factor=jnp.asarray(critic.price_factor(observation.features), float),
+        )
+
+        def judged_worth(leader: Array) -> Array:
+            chosen = jnp.arange(len(belief.probability)) == leader
+            chance = jnp.where(chosen, belief.probability, 0).sum()
+            return jnp.where(leader == NO_LEADER, self.unanswered, chance)
+
+        if critic.price is None:
+            reward = episode.terminated * state.reward
+        else:
+            reward = judged_worth(after.leader) - judged_worth(state.leader)
+            # A constant that keeps the first ask's gain as small as the later ones.
+            reward += ~state.view.asked.any() * critic.opening_stop
+        cost = info.cost * state.price_factor
+        reward -= self.params.replace(cost_weight=critic.knots).penalty(cost)
+        return after, observation, Outcome(reward, episode.terminated, jnp.array(False))

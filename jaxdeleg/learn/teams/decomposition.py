@@ -8,7 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxdeleg.checks import check_choice
-from jaxdeleg.learn.rl.qlearning import Dice, Method, Observation, QLearning, Transition, masked
+from jaxdeleg.learn.rl.qlearning import (
+    Method,
+    Observation,
+    QLearning,
+    StepDraws,
+    Transition,
+    masked,
+)
 
 TARGETS = ("empathic", "egocentric", "agnostic")
 Values = Float[Array, "*batch member head action"]
@@ -75,12 +82,12 @@ def decomposed(
         return worth if values.shape[-2] > 1 else 1.0
 
     def propose(
-        weights: Any, observation: Observation, _: Array, dice: Dice
+        weights: Any, observation: Observation, _: Array, draws: StepDraws
     ) -> tuple[Array, Array]:
         values = q_function(weights, observation.features)
         best = greedy(values, observation.legal, head_worth(values))
-        tried = _deviations(best, observation.legal, dice.pick, max(config.lookahead - 1, 1))
-        explores = dice.explore < config.exploration
+        tried = _deviations(best, observation.legal, draws.pick, max(config.lookahead - 1, 1))
+        explores = draws.explore < config.exploration
         if config.lookahead == 1:
             return jnp.where(explores, tried, best), jnp.array(0)
         return jnp.vstack([best, tried]), explores.astype(int)

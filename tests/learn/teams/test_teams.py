@@ -22,7 +22,7 @@ from jaxdeleg.learn import (
     train,
 )
 from jaxdeleg.learn.rl.policy_gradient import clipped_loss
-from jaxdeleg.learn.rl.qlearning import Dice, Transition, td_loss
+from jaxdeleg.learn.rl.qlearning import StepDraws, Transition, td_loss
 from jaxdeleg.learn.teams import ActorCritic, Team, TeamPolicy, Volunteering, decomposed, train_team
 from jaxdeleg.learn.teams.actor_critic import exact_values
 from jaxdeleg.learn.teams.advantages import (
@@ -197,8 +197,8 @@ def test_one_member_at_a_time_explores_a_legal_action():
     propose = compiled(decomposed(lookup, QLearning(exploration=0.5)).propose)
 
     def action(explore, pick):
-        dice = Dice(KEY, KEY, explore, pick)
-        return propose(np.zeros((1, 3, 1, 3)), Observation(0, legal), 0, dice)[0][0].tolist()
+        draws = StepDraws(KEY, KEY, explore, pick)
+        return propose(np.zeros((1, 3, 1, 3)), Observation(0, legal), 0, draws)[0][0].tolist()
 
     assert [action(0.2, pick) for pick in (0.1, 0.5, 0.9)] == [[2, 0, 0], [0, 0, 1], [0, 0, 2]]
     assert action(0.7, 0.1) == [0, 0, 0]

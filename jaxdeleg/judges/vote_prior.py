@@ -1,0 +1,123 @@
+"""The normal prior of the calibrated judge's weights, centred and scaled for a table."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logit
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxdeleg.tables.arrays import Items
+
+SPREAD = {
+    "vote": 3.0,
+    "agent": 1.0,
+    "edge": 0.5,
+    "confidence": 1.0,
+    "sureness": 0.3,
+    "influence": 0.5,
+    "dilution": 0.5,
+    "overlap": 0.5,
+    "crowding": 0.15,
+    "silence": 0.15,
+    "beside": 0.4,
+    "together": 0.4,
+    "pairing": 0.5,
+    "group": 1.0,
+    "none": 5.0,
+    "doubt": 0.5,
+    "ease": 0.5,
+    "rivalry": 5.0,
+    "prior": 1.0,
+    "confusion": 0.1,
+    "hidden": 0.75,
+    "hidden_bias": 1.0,
+    "output": 0.75,
+}
+"""The standard deviation of each of `VoteModel`'s weights before any item is seen."""
+MEAN = {"confidence": [[0.0], [1.3]], "dilution": [0.4, 0.6], "overlap": [-0.3, 0.0]}
+"""The means that are not zero, and do not depend on the table."""
+CLASS_WEIGHTS = "prior", "confusion", "output"
+"""With these at zero, the model treats all classes alike."""
+LEAST_CLASS_SPREAD = 0.1
+RARE = 4.0
+"""The log odds against an outcome that a table cannot have."""
+
+
+class Prior(NamedTuple):
+    """Independent normals. The fit moves one vector, in standard deviations from their means.
+
+    Attributes:
+        shapes: Those of the model's parameters, by name.
+    """
+
+    shapes: dict[str, tuple[int, ...]]
+    mean: Float[Array, " weight"]
+    spread: Float[Array, " weight"]
+
+    @classmethod
+    def of(cls, variables: Any, items: Items, distinct: ArrayLike) -> Self:
+        """Returns the prior under which each agent alone is as right as it is on the items.
+
+        Args:
+            variables: The shapes of the model's variables.
+            items: The training items.
+            distinct: How many questions those come from.
+        """
+        shapes = {name: like.shape for name, like in variables["params"].items()}
+        classes, spread = items.schema.num_classes, dict[str, Any](SPREAD)
+        # Where labels are classes, some class is right. Without labels, only a vote can score.
+        labelled = ((items.label >= 0) & (items.label < classes)).sum() / items.count
+        none = RARE * (1 - 2 * labelled) * (classes > 0)
+        rivals = jnp.log(jnp.exp(none) + max(classes - 1, 0))
+        agent = logit(items.accuracy().clip(0.02, 0.98)) + rivals - 1
+        if classes:
+            strength = jnp.clip(2 * class_effect(items, distinct), LEAST_CLASS_SPREAD, 1)
+            spread |= {name: strength * SPREAD[name] for name in CLASS_WEIGHTS}
+        return cls(
+            shapes, _vector(shapes, MEAN | {"agent": agent, "none": none}), _vector(shapes, spread)
+        )
+
+    def start(self, key: PRNGKeyArray) -> Float[Array, " weight"]:
+        """Returns the means, but for a random hidden layer, whose units must differ."""
+        if "hidden" not in self.shapes:
+            return jnp.zeros_like(self.mean)
+        layer = jax.random.uniform(key, self.shapes["hidden"], minval=-0.5, maxval=0.5)
+        return _vector(self.shapes, {"hidden": layer})
+
+    def weights(self, standard: Float[Array, " weight"]) -> Any:
+        """Returns the model's variables."""
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
+        parts = jnp.split(self.mean + self.spread * standard, ends[:-1])
+        named = zip(self.shapes.items(), parts, strict=True)
+        return {"params": {name: part.reshape(shape) for (name, shape), part in named}}
+
+
+def class_effect(items: Items, distinct: ArrayLike) -> Float[Array, ""]:
+    """Returns how far the agents are from treating all classes alike, beyond chance.
+
+    It is Cohen's w, less its bias, of the agents' confusion counts against those of agents whose
+    errors fall evenly. It is near 0 for shuffled option letters, and above 0.5 for digits.
+    """
+    classes = items.schema.num_classes
+    label, answer = (
+        jax.nn.one_hot(codes, classes) for codes in (items.label, items.answer[..., 0])
+    )
+    counts = jnp.einsum("il,iak->alk", label, answer, precision="highest") * distinct / items.count
+    diagonal, by_label = jnp.eye(classes, dtype=bool), counts.sum(-1, keepdims=True)
+    right = (diagonal * counts).sum((1, 2), keepdims=True) / by_label.sum(1, keepdims=True).clip(
+        1e-9
+    )
+    expected = by_label * jnp.where(diagonal, right, (1 - right) / max(classes - 1, 1))
+    chi_square = ((counts - expected) ** 2 / expected.clip(1e-9)).sum()
+    freedom = ((by_label > 0).sum((1, 2)) * (classes - 1) - 1).clip(0).sum()
+    return jnp.sqrt((chi_square - freedom).clip(0) / counts.sum().clip(1))
+
+
+def _vector(shapes: dict[str, tuple[int, ...]], values: dict[str, Any]) -> Array:
+    """Joins a value for each parameter into one vector. Those without one are 0."""
+    parts = (
+        jnp.full(shape, jnp.asarray(values.get(name, 0), float)) for name, shape in shapes.items()
+    )
+    return jnp.concatenate([part.ravel() for part in parts])
