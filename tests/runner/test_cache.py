@@ -12,6 +12,7 @@ from pathlib import Path
 import chex
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from own_policies import TABLE, Noisy
 
@@ -20,6 +21,7 @@ from jaxdeleg.numerics import draws, xla
 from jaxdeleg.runner import cache, cache_keys, executables, own_types, programs
 from jaxdeleg.sweeps.registry import LEARNERS
 
+WITHOUT_JAX_CACHE = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 CHANCES = np.array([1, 2, 3], np.float32)
 
 
@@ -234,7 +236,7 @@ def test_every_built_in_learner_has_a_key_of_its_own():
 def compiled_in_new_process(*arguments, **variables):
     """Returns what `count_compiles.py` saw traced or compiled. Nothing else may be logged."""
     script = Path(__file__).with_name("count_compiles.py")
-    variables = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1"} | variables
+    variables = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1", **WITHOUT_JAX_CACHE} | variables
     ended = subprocess.run(
         [sys.executable, script, *arguments], env=variables, capture_output=True, text=True
     )
@@ -251,6 +253,7 @@ def test_a_program_that_calls_lapack_runs_from_the_disk(home, devices):
 
 def test_a_program_that_jax_has_cached_too_is_kept_whole(home, tmp_path):
     variables = {
+        "JAX_ENABLE_COMPILATION_CACHE": "true",
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -258,3 +261,27 @@ def test_a_program_that_jax_has_cached_too_is_kept_whole(home, tmp_path):
     compiled_in_new_process("lapack", **variables, JAXDELEG_CACHE="off")
     compiled_in_new_process("lapack", **variables)
     assert not compiled_in_new_process("lapack", **variables)
+
+
+def test_a_second_run_on_a_larger_table_neither_traces_nor_compiles(home, tmp_path):
+    """Covers the whole command, with its verdict and its report."""
+    rng = np.random.default_rng(0)
+    label = rng.integers(3, size=210)
+    agents = {"small": (0.7, 1), "medium": (0.9, 2), "large": (0.9, 10)}
+    rows = pd.concat(
+        pd.DataFrame({"item": range(210), "agent": name, "label": label, "cost": cost}).assign(
+            answer=(label + (rng.random(210) > skill)) % 3, confidence=rng.random(210)
+        )
+        for name, (skill, cost) in agents.items()
+    )
+
+    def run(items, out):
+        rows[rows.item < items].to_csv(tmp_path / "answers.csv", index=False)
+        options = ["--policies", "cascade,best-single", "--seeds", "2", "--out", tmp_path / out]
+        return compiled_in_new_process("run", tmp_path / "answers.csv", *options)
+
+    assert run(200, "first")
+    assert run(200, "second") == []
+    assert run(210, "grown") == []
+    first, second = (tmp_path / out / "results.csv" for out in ("first", "second"))
+    assert first.read_bytes() == second.read_bytes()
