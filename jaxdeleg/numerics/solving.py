@@ -72,15 +72,6 @@ def _stack(name: str, nested: Any) -> Any:
         raise InputError(f"{name} must be a rectangular array of numbers.") from None
 
 
-def stored(values: Result) -> Result:
-    """Returns the values as they are, and has XLA compute them once and keep them.
-
-    On a CPU, XLA copies a chain of cheap steps into every kernel that reads its result, even one
-    that reads each number ten times. It heeds this only under `compile_quickly`, as in a sweep.
-    """
-    return jax.lax.optimization_barrier(values)
-
-
 def select(condition: Array, chosen: Result, otherwise: Result) -> Result:
     """Returns `jnp.where` of every leaf of two pytrees."""
     return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)

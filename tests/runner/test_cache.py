@@ -19,7 +19,8 @@ from own_policies import TABLE, Noisy
 import jaxdeleg as jd
 from jaxdeleg.numerics import draws, xla
 from jaxdeleg.runner import cache, cache_keys, executables, own_types, programs
-from jaxdeleg.sweeps.registry import LEARNERS
+from jaxdeleg.sweeps.pipeline import is_padded
+from jaxdeleg.sweeps.registry import DEFAULTS, LEARNERS
 
 WITHOUT_JAX_CACHE = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 CHANCES = np.array([1, 2, 3], np.float32)
@@ -231,6 +232,10 @@ def test_every_built_in_learner_has_a_key_of_its_own():
     assert len(set(texts.values())) == len(texts)
     values = [1, 1.0, True, "1", (1,), [1], np.float32(1), {1: 1}, {"1": 1}]
     assert len({json.dumps(own_types.encode(value)) for value in values}) == len(values)
+
+
+def test_the_default_learners_take_padding_so_that_a_table_can_grow():
+    assert [name for name, learner in DEFAULTS.items() if not is_padded(learner)] == []
 
 
 def compiled_in_new_process(*arguments, **variables):

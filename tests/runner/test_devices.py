@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from jax.extend.core import subjaxprs
 from own_policies import TABLE, Noisy
 
 import jaxdeleg as jd
@@ -104,8 +105,30 @@ def test_the_default_programs_lower_for_cuda(default_stages):
         assert "callback" not in text and "lapack" not in text
 
 
+def imprecise_products(jaxpr):
+    """Yields the line of each product of floats that a GPU would round to TF32, but for layers."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name != "dot_general" or equation.invars[0].aval.dtype.kind != "f":
+            continue
+        frames = equation.source_info.traceback.frames
+        in_layer = any(frame.file_name.endswith("linen/linear.py") for frame in frames)
+        if not in_layer and equation.params["precision"] != (jax.lax.Precision.HIGHEST,) * 2:
+            own = next(frame for frame in frames if "site-packages/jax/" not in frame.file_name)
+            yield f"{own.file_name}:{own.line_num}"
+    for inner in subjaxprs(jaxpr):
+        yield from imprecise_products(inner)
+
+
+def test_every_product_outside_a_network_asks_for_full_precision(default_stages):
+    careless = jax.make_jaxpr(lambda x: jax.lax.map(lambda row: row @ x, x))(np.eye(2))
+    assert list(imprecise_products(careless.jaxpr))
+    lines = {line for traced in default_stages for line in imprecise_products(traced.jaxpr.jaxpr)}
+    assert not lines, "\n".join(sorted(lines))
+
+
 HEAVY_LEARNER = """
 import jax, jax.numpy as jnp, jaxdeleg as jd
+from jax.extend.core import subjaxprs
 from own_policies import TABLE, Ask
 
 class Heavy:
