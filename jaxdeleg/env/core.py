@@ -172,8 +172,7 @@ def _view_codes(state: State, asked: Array, cells: Array) -> Int[Array, "agent s
     agent = jnp.arange(item.num_agents)
     first = jnp.where(incoming[:, None] == incoming, agent, len(agent)).min(-1)
     is_new = (incoming >= classes) & (known == NO_ANSWER) & (first == agent)
-    new_code = jnp.maximum(view.answer.max() + 1, classes) + (
-        is_new & (agent < first[:, None])
-    ).sum(-1)
+    new_before = (is_new & (agent < first[:, None])).sum(-1)
+    new_code = jnp.maximum(view.answer.max() + 1, classes) + new_before
     code = jnp.where(incoming < classes, incoming, jnp.where(known == NO_ANSWER, new_code, known))
     return jnp.where(cells, code[:, None].astype(item.answer.dtype), view.answer)

@@ -17,7 +17,7 @@ from jaxdeleg.judges import Verdict
 from jaxdeleg.tables.arrays import Items
 
 
-class SampledPath(NamedTuple):
+class Trajectory(NamedTuple):
     """A sampled sequence of asks. Each possible stop is weighted by its probability.
 
     Attributes:
@@ -44,10 +44,8 @@ def exact_utility(policy: Policy, item: Items, params: EnvParams) -> Float[Array
     if not isinstance(policy, SoftPolicy):
         return _play(policy, item, params, jax.random.key(0))[0]
     graph = histories(*state_space(policy, item))
-    at_states = jax.vmap(
-        lambda asks: _logits_and_stop_value(policy, _replay(item, asks, params), params)
-    )
-    logits, ending = at_states(graph.asks)
+    assess = jax.vmap(lambda asks: _logits_and_ending(policy, _replay(item, asks, params), params))
+    logits, ending = assess(graph.asks)
     ask_probs = jax.nn.softmax(logits)[:, : item.num_agents]
     stop = sum(map(len, graph.children))
     value = ending[stop:]
@@ -63,28 +61,28 @@ def draw_path(
     cell_ratio: Float[Array, "agent sample"],
     params: EnvParams,
     key: PRNGKeyArray,
-) -> SampledPath:
+) -> Trajectory:
     """Samples one path. A drawn answer's likelihood ratio counts only once it is paid for."""
     if not isinstance(policy, SoftPolicy):
         utility, paid = _play(policy, item, params, key)
         ratio = jnp.where(paid, cell_ratio, 1).prod()
-        return SampledPath(jnp.stack([0, utility]), jnp.array([1.0, 0.0]), jnp.stack([ratio, 1]))
+        return Trajectory(jnp.stack([0, utility]), jnp.array([1.0, 0.0]), jnp.stack([ratio, 1]))
     agents, _, depth, _ = state_space(policy, item)
 
-    def advance(state: State, noise: Float[Array, " agent"]) -> tuple[State, SampledPath]:
-        logits, ending = _logits_and_stop_value(policy, state, params)
+    def advance(state: State, noise: Float[Array, " agent"]) -> tuple[State, Trajectory]:
+        logits, ending = _logits_and_ending(policy, state, params)
         log_probs = jax.nn.log_softmax(logits[:agents])
         agent = jnp.argmax(log_probs + noise)
         after = _ask(state, agent, params)
         ratio = jnp.exp(log_probs[agent] - stop_gradient(log_probs[agent]))
         ratio *= 1 + jnp.where(after.view.asked & ~state.view.asked, cell_ratio - 1, 0).sum()
-        return after, SampledPath(ending, jax.nn.softmax(logits)[:agents].sum(), ratio)
+        return after, Trajectory(ending, jax.nn.softmax(logits)[:agents].sum(), ratio)
 
     noise = jax.random.gumbel(key, (depth + 1, agents))
     return jax.lax.scan(advance, reset(item, params), noise)[1]
 
 
-def estimate_utility(paths: SampledPath) -> Float[Array, ""]:
+def estimate_utility(paths: Trajectory) -> Float[Array, ""]:
     """Returns a score-function estimate from an item's paths, unbiased in value and gradient.
 
     Each draw is credited with the utility that follows it. The other paths give its baseline.
@@ -96,9 +94,7 @@ def estimate_utility(paths: SampledPath) -> Float[Array, ""]:
     return (terms + (1 - paths.ratio) * stop_gradient(reached * baseline)).sum(1).mean()
 
 
-def _logits_and_stop_value(
-    policy: SoftPolicy, state: State, params: EnvParams
-) -> tuple[Array, Array]:
+def _logits_and_ending(policy: SoftPolicy, state: State, params: EnvParams) -> tuple[Array, Array]:
     """Returns a state's action logits, and the probability of stopping times its utility."""
     view, agents = state.view, state.item.num_agents
     # A truncated episode has nothing left to ask, and earns nothing more.

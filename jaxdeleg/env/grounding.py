@@ -37,10 +37,6 @@ def grounded(verdict: Verdict, view: View, schema: Schema) -> Verdict:
         support = cells.sum((1, 2)) + (cells * view.confidence).max((1, 2)) / 2
         answer = jnp.where(support.max() > 0, support.argmax(), answer)
     # The fallback's probability is at most what the judge left to other answers.
-    probability = jnp.minimum(
-        (view.answer == answer).sum() / (voted.sum() + 1), 1 - verdict.probability
-    )
-    verdict = select(
-        missing & unbacked, Verdict(answer, probability, jnp.array(ANY_AGENT)), verdict
-    )
-    return select(voted.any(), verdict, Verdict.none())
+    share = (view.answer == answer).sum() / (voted.sum() + 1)
+    fallback = Verdict(answer, jnp.minimum(share, 1 - verdict.probability), jnp.array(ANY_AGENT))
+    return select(voted.any(), select(missing & unbacked, fallback, verdict), Verdict.none())

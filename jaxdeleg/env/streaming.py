@@ -101,11 +101,10 @@ def stream(
             entry = jax.tree.map(lambda leaf: leaf[index], log)
             return carry[0].learn(feedback(index, *entry)), carry[1] + 1
 
-        policy, delivered = jax.lax.while_loop(
-            lambda carry: (carry[1] < count) & (due[queue[carry[1]]] <= now),
-            deliver,
-            (policy, delivered),
-        )
+        def is_due(carry: tuple[Any, Array]) -> Array:
+            return (carry[1] < count) & (due[queue[carry[1]]] <= now)
+
+        policy, delivered = jax.lax.while_loop(is_due, deliver, (policy, delivered))
         return (policy, delivered, log, spent + episode.cost), episode
 
     policy, memo = jax.tree.map(jnp.asarray, policy.begin(key))

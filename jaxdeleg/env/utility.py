@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxdeleg.checks import check_count, check_shape, check_size
 from jaxdeleg.env.expectation import (
-    SampledPath,
+    Trajectory,
     draw_path,
     estimate_utility,
     exact_utility,
@@ -34,7 +34,7 @@ MAX_STATES = 20_000
 BATCH_STATES = 1 << 15
 """About this many states are in memory at a time, also while differentiating."""
 
-ClassProbabilities = dict[int, Float[Array, "*item class"]]
+Probs = dict[int, Float[Array, "*item class"]]
 
 
 def expected_utility(
@@ -109,17 +109,15 @@ def expected_utility(
 
 
 @partial(jax.jit, static_argnames="states")
-def _exact(
-    policy: Policy, items: Items, params: EnvParams, probs: ClassProbabilities, states: int
-) -> Array:
+def _exact(policy: Policy, items: Items, params: EnvParams, probs: Probs, states: int) -> Array:
     shape = (len(probs), items.num_samples)
     choices = list(itertools.product(range(items.schema.num_classes), repeat=math.prod(shape)))
     outcomes = np.array(choices, np.int32).reshape(len(choices), *shape)
 
     def of_item(item: Items, index: Array) -> Array:
         def given(answers: Array) -> Array:
-            changed, likelihood = _with_answers(item, _row(probs, index), answers)
-            return likelihood.prod() * exact_utility(policy, changed, params)
+            changed, p_cell = _with_answers(item, _row(probs, index), answers)
+            return p_cell.prod() * exact_utility(policy, changed, params)
 
         return jax.vmap(given)(jnp.asarray(outcomes)).sum()
 
@@ -128,27 +126,20 @@ def _exact(
 
 @partial(jax.jit, static_argnames="draws")
 def _estimate(
-    policy: Policy,
-    items: Items,
-    params: EnvParams,
-    probs: ClassProbabilities,
-    key: PRNGKeyArray,
-    draws: int,
+    policy: Policy, items: Items, params: EnvParams, probs: Probs, key: PRNGKeyArray, draws: int
 ) -> Array:
     def of_item(item: Items, index: Array) -> Array:
         own = _row(probs, index)
 
-        def draw(key: PRNGKeyArray) -> SampledPath:
+        def draw(key: PRNGKeyArray) -> Trajectory:
             answer_key, path_key = jax.random.split(key)
             answers = jnp.zeros((0, item.num_samples), int)
             if own:
                 logits = jnp.log(stop_gradient(jnp.stack(list(own.values()))))[:, None]
                 shape = (len(own), item.num_samples)
                 answers = jax.random.categorical(answer_key, logits, shape=shape)
-            changed, likelihood = _with_answers(item, own, answers)
-            return draw_path(
-                policy, changed, likelihood / stop_gradient(likelihood), params, path_key
-            )
+            changed, p_cell = _with_answers(item, own, answers)
+            return draw_path(policy, changed, p_cell / stop_gradient(p_cell), params, path_key)
 
         keys = jax.random.split(jax.random.fold_in(key, index), draws)
         return estimate_utility(jax.vmap(draw)(keys))
@@ -165,25 +156,25 @@ def _mean(of_item: Callable[[Items, Array], Array], items: Items, states: int) -
     return map_items(jax.checkpoint(of_item), items, max_batch=batch).mean()
 
 
-def _row(probs: ClassProbabilities, index: Array) -> ClassProbabilities:
+def _row(probs: Probs, index: Array) -> Probs:
     return {agent: rows[index] / rows[index].sum() for agent, rows in probs.items()}
 
 
 def _with_answers(
-    item: Items, probs: ClassProbabilities, answers: Int[Array, "drawn sample"]
+    item: Items, probs: Probs, answers: Int[Array, "drawn sample"]
 ) -> tuple[Items, Float[Array, "agent sample"]]:
     """Returns the item with some agents' answers replaced, and each cell's likelihood."""
-    likelihood = jnp.ones_like(item.score)
+    p_cell = jnp.ones_like(item.score)
     for (agent, row), answer in zip(probs.items(), answers, strict=True):
         cells = item.available & (jnp.arange(item.num_agents)[:, None] == agent)
-        likelihood = likelihood.at[agent].set(row[answer].astype(likelihood.dtype))
+        p_cell = p_cell.at[agent].set(row[answer].astype(p_cell.dtype))
         item = item.replace(
             answer=jnp.where(cells, answer.astype(item.answer.dtype), item.answer),
             score=jnp.where(cells, answer == item.label, item.score),
         )
         if item.confidence is not None:
-            item = item.replace(confidence=jnp.where(cells, likelihood, item.confidence))
-    return item, likelihood
+            item = item.replace(confidence=jnp.where(cells, p_cell, item.confidence))
+    return item, p_cell
 
 
 def _checked_probabilities(agent: int, given: ArrayLike, items: Items) -> Array:

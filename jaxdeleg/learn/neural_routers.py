@@ -67,14 +67,12 @@ class NeuralRouter(OnShortlist):
     def project(self, train: Items) -> tuple[Projection, Items]:
         return components(train, self.width)
 
-    def loss(
-        self, scores: Array, old_scores: Array, item: Items, p: Any, key: PRNGKeyArray
-    ) -> Array:
+    def loss(self, scores: Array, old: Array, item: Items, p: Any, key: PRNGKeyArray) -> Array:
         """Returns one item's loss.
 
         Args:
             scores: The network's outputs.
-            old_scores: Its outputs when the batch was sampled.
+            old: Its outputs when the batch was sampled.
             p: Each agent's class probabilities, if the policy pools them.
         """
         raise NotImplementedError
@@ -91,13 +89,12 @@ class NeuralRouter(OnShortlist):
             rows = jax.random.randint(keys[0], (self.batch,), 0, len(items))
             return weights, items[rows], keys[1:]
 
-        def item_loss(weights: Any, old: Any, item: Items, key: PRNGKeyArray) -> Array:
-            now, old_scores = (
-                policy.replace(weights=w).scores(item.features) for w in (weights, old)
-            )
+        def item_loss(weights: Any, old_weights: Any, item: Items, key: PRNGKeyArray) -> Array:
+            now = policy.replace(weights=weights).scores(item.features)
+            old = policy.replace(weights=old_weights).scores(item.features)
             evidence = Evidence.complete(item)
             p = policy.solo.class_probabilities(evidence) if policy.pooled else None
-            return self.loss(now, old_scores, item, p, key)
+            return self.loss(now, old, item, p, key)
 
         def loss(weights: Any, batch: tuple[Any, ...]) -> Array:
             return jax.vmap(item_loss, (None, None, 0, 0))(weights, *batch).mean()
@@ -120,9 +117,7 @@ class AgentRouter(NeuralRouter):
     temperature: float = 0.5
     needs: ClassVar[tuple[Need, ...]] = ("features",)
 
-    def loss(
-        self, scores: Array, old_scores: Array, item: Items, p: Any, key: PRNGKeyArray
-    ) -> Array:
+    def loss(self, scores: Array, old: Array, item: Items, p: Any, key: PRNGKeyArray) -> Array:
         present = item.available[:, 0]
         target = jax.nn.softmax(item.mean_score() / self.temperature, where=present)
         logs = jax.nn.log_softmax(jnp.where(present, scores, -1e9))
@@ -177,9 +172,7 @@ class TopK(NeuralRouter):
     draws: int = 8
     needs: ClassVar[tuple[Need, ...]] = ("features", "classes", "dense")
 
-    def loss(
-        self, scores: Array, old_scores: Array, item: Items, p: Any, key: PRNGKeyArray
-    ) -> Array:
+    def loss(self, scores: Array, old: Array, item: Items, p: Any, key: PRNGKeyArray) -> Array:
         unit = scores / jnp.sqrt((scores**2).sum() + 1e-2)
         noise = jax.random.normal(key, (self.draws, len(scores)))
         return _cross_entropy(pool(p, smooth_top_k(unit, noise, self.size, self.noise)), item)
@@ -208,17 +201,15 @@ class Rlae(NeuralRouter):
     epochs: ClassVar[int] = 2
     needs: ClassVar[tuple[Need, ...]] = ("features", "classes")
 
-    def loss(
-        self, scores: Array, old_scores: Array, item: Items, p: Any, key: PRNGKeyArray
-    ) -> Array:
+    def loss(self, scores: Array, old: Array, item: Items, p: Any, key: PRNGKeyArray) -> Array:
         def mixture(logits: Array) -> Array:
             return pool(p, item.available[:, 0] * jax.nn.softmax(logits))
 
         if self.direct:
             return _cross_entropy(mixture(scores), item)
-        logits = old_scores + self.spread * jax.random.normal(key, (self.draws, len(scores)))
+        logits = old + self.spread * jax.random.normal(key, (self.draws, len(scores)))
         right = jax.vmap(mixture)(logits).argmax(-1) == item.label
-        log_ratio = ((logits - old_scores) ** 2 - (logits - scores) ** 2) / (2 * self.spread**2)
+        log_ratio = ((logits - old) ** 2 - (logits - scores) ** 2) / (2 * self.spread**2)
         return clipped_loss(log_ratio.sum(-1), group_advantage(1.0 * right)).mean()
 
     def fit_shortlist(

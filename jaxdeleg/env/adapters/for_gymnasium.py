@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 from jaxtyping import Array, Bool, Int
 
 from jaxdeleg.checks import check_choice, check_count
-from jaxdeleg.env.adapters.simulator import Simulator, SimulatorState
+from jaxdeleg.env.adapters.simulator import EnvState, Simulator
 from jaxdeleg.errors import InputError
 from jaxdeleg.numerics.solving import select
 
@@ -25,7 +25,7 @@ class GymnasiumEnv(gymnasium.Env):
     def __init__(self, simulator: Simulator) -> None:
         self.simulator = simulator
         self.observation_space, self.action_space = _spaces(simulator)
-        self._state: SimulatorState | None = None
+        self._state: EnvState | None = None
         self._mask = np.ones(simulator.num_actions, bool)
 
     def reset(
@@ -70,7 +70,7 @@ class GymnasiumVectorEnv(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._same_step = mode == "SameStep"
-        self._states: SimulatorState | None = None
+        self._states: EnvState | None = None
         self._mask = np.ones((num_envs, simulator.num_actions), bool)
 
     def reset(
@@ -93,9 +93,7 @@ class GymnasiumVectorEnv(VectorEnv):
         observations, info = self._with_mask(np.array(observations), parts)
         ended = terminated | truncated
         if self._same_step and ended.any():
-            info |= _with_info_masks(
-                {"final_obs": last, "final_info": _with_info_masks(parts, ended)}, ended
-            )
+            info |= _as_info({"final_obs": last, "final_info": _as_info(parts, ended)}, ended)
         return observations, rewards, terminated, truncated, info
 
     def action_masks(self) -> np.ndarray:
@@ -109,7 +107,7 @@ class GymnasiumVectorEnv(VectorEnv):
     def _with_mask(self, observations: np.ndarray, parts: dict[str, Any]) -> tuple[np.ndarray, Any]:
         self._mask = np.asarray(self.simulator.action_mask(observations))
         entries = {**parts, "action_mask": self._mask.astype(np.int8)}
-        return observations, _with_info_masks(entries, np.ones(self.num_envs, bool))
+        return observations, _as_info(entries, np.ones(self.num_envs, bool))
 
 
 def _spaces(simulator: Simulator) -> tuple[gymnasium.Space, gymnasium.Space]:
@@ -128,15 +126,13 @@ def _checked_actions(actions: Any, shape: tuple[int, ...]) -> np.ndarray:
     return np.where(narrow == actions, narrow, -1)
 
 
-def _with_info_masks(entries: dict[str, Any], present: np.ndarray) -> dict[str, Any]:
+def _as_info(entries: dict[str, Any], present: np.ndarray) -> dict[str, Any]:
     """Adds Gymnasium's `_name` masks, which say what episodes have each entry."""
     return entries | {f"_{name}": present.copy() for name in entries}
 
 
 @jax.jit
-def _step(
-    simulator: Simulator, state: SimulatorState, action: Int[Array, ""]
-) -> tuple[SimulatorState, Array]:
+def _step(simulator: Simulator, state: EnvState, action: Int[Array, ""]) -> tuple[EnvState, Array]:
     """Steps, and packs all results into one array, because each transfer to the host is slow."""
     observation, after, reward, info = simulator.step(state, action)
     flags = jnp.stack([after.episode.terminated, after.episode.truncated]) & ~state.episode.done
@@ -155,11 +151,9 @@ _start_all = jax.jit(jax.vmap(Simulator.start, (None, 0)))
 
 @partial(jax.jit, static_argnames="same_step")
 def _step_all(
-    simulator: Simulator, states: SimulatorState, actions: Array, indices: Array, same_step: bool
-) -> tuple[SimulatorState, Array, Array]:
-    def advance(
-        state: SimulatorState, action: Array, index: Array
-    ) -> tuple[SimulatorState, Array, Array]:
+    simulator: Simulator, states: EnvState, actions: Array, indices: Array, same_step: bool
+) -> tuple[EnvState, Array, Array]:
+    def advance(state: EnvState, action: Array, index: Array) -> tuple[EnvState, Array, Array]:
         after, packed = _step(simulator, state, action)
         restart: Bool[Array, ""] = (after if same_step else state).episode.done
         fresh = simulator.start(index)

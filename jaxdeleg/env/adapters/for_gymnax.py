@@ -5,7 +5,7 @@ from typing import Any
 from gymnax.environments import environment, spaces
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdeleg.env.adapters.simulator import Observation, Simulator, SimulatorState
+from jaxdeleg.env.adapters.simulator import EnvState, Observation, Simulator
 
 
 class GymnaxEnv(environment.Environment):
@@ -41,31 +41,29 @@ class GymnaxEnv(environment.Environment):
         return self._simulator.action_mask(observation)
 
     def step(
-        self, key: PRNGKeyArray, state: SimulatorState, action: Any, params: Simulator | None = None
+        self, key: PRNGKeyArray, state: EnvState, action: Any, params: Simulator | None = None
     ) -> tuple[Any, ...]:
         observation, state, *others, info = super().step(key, state, action, params)
         mask = self._simulator.legal_actions(state.episode.view)
         return observation, state, *others, {**info, "action_mask": mask}
 
-    def reset_env(self, key: PRNGKeyArray, params: Simulator) -> tuple[Observation, SimulatorState]:
+    def reset_env(self, key: PRNGKeyArray, params: Simulator) -> tuple[Observation, EnvState]:
         return params.reset(key)
 
     def step_env(
-        self, key: PRNGKeyArray, state: SimulatorState, action: Any, params: Simulator
+        self, key: PRNGKeyArray, state: EnvState, action: Any, params: Simulator
     ) -> tuple[Any, ...]:
         observation, state, reward, info = params.step(state, action)
         return observation, state, reward, state.episode.terminated, info
 
-    def get_obs(
-        self, state: SimulatorState, params: Simulator | None = None, key: Any = None
-    ) -> Array:
+    def get_obs(self, state: EnvState, params: Simulator | None = None, key: Any = None) -> Array:
         simulator = self._simulator if params is None else params
         return simulator.observe(state.episode.view)
 
-    def is_terminated(self, state: SimulatorState, params: Simulator) -> Array:
+    def is_terminated(self, state: EnvState, params: Simulator) -> Array:
         return state.episode.terminated
 
-    def is_truncated(self, state: SimulatorState, params: Simulator) -> Array:
+    def is_truncated(self, state: EnvState, params: Simulator) -> Array:
         return state.episode.truncated
 
 
@@ -73,7 +71,7 @@ class RejaxEnv(GymnaxEnv):
     """The older gymnax interface: `step` returns a single `done` flag."""
 
     def step(
-        self, key: PRNGKeyArray, state: SimulatorState, action: Any, params: Simulator | None = None
+        self, key: PRNGKeyArray, state: EnvState, action: Any, params: Simulator | None = None
     ) -> tuple[Any, ...]:
         *others, terminated, truncated, info = super().step(key, state, action, params)
         return *others, terminated | truncated, info

@@ -25,7 +25,7 @@ JUDGE_ASKS = 8
 Observation = Float[Array, " feature"]
 
 
-class SimulatorState(struct.PyTreeNode):
+class EnvState(struct.PyTreeNode):
     """An episode, and the verdict that stopping now would give."""
 
     episode: State
@@ -124,19 +124,19 @@ class Simulator(struct.PyTreeNode):
         """Returns the legal actions, from one observation or a batch that starts with the mask."""
         return observation[..., : self.num_actions] > 0
 
-    def reset(self, key: PRNGKeyArray) -> tuple[Observation, SimulatorState]:
+    def reset(self, key: PRNGKeyArray) -> tuple[Observation, EnvState]:
         """Starts an episode on a random item."""
         return self.start(jax.random.randint(key, (), 0, len(self.items)))
 
     @jax.jit
-    def start(self, index: Int[ArrayLike, ""]) -> tuple[Observation, SimulatorState]:
+    def start(self, index: Int[ArrayLike, ""]) -> tuple[Observation, EnvState]:
         """Starts an episode on the item at a position."""
         return self._judged(core.reset(self.items[index], self.terms))
 
     @jax.jit
     def step(
-        self, state: SimulatorState, action: Int[ArrayLike, ""]
-    ) -> tuple[Observation, SimulatorState, Float[Array, ""], dict[str, Array]]:
+        self, state: EnvState, action: Int[ArrayLike, ""]
+    ) -> tuple[Observation, EnvState, Float[Array, ""], dict[str, Array]]:
         """Returns the observation, the state, the reward and `score`, `cost` and `illegal`.
 
         Nothing is reset here. The flags of an ending are in `state.episode`.
@@ -172,9 +172,9 @@ class Simulator(struct.PyTreeNode):
             return shares
         return jnp.concatenate([shares, view.features], dtype=jnp.float32)
 
-    def _judged(self, episode: State) -> tuple[Observation, SimulatorState]:
+    def _judged(self, episode: State) -> tuple[Observation, EnvState]:
         # XLA merges this call of the judge with the one in `observe`.
-        return self.observe(episode.view), SimulatorState(episode, self.judge(episode.view).verdict)
+        return self.observe(episode.view), EnvState(episode, self.judge(episode.view).verdict)
 
 
 @struct.dataclass

@@ -27,10 +27,8 @@ def conclude(
     """Returns a `Belief` whose verdict is the best-scoring possible option, if any voted."""
     answer = decide(score, possible & votes.any())
     leader = jnp.maximum(answer, 0)
-    leader_probability = jnp.where(answer >= 0, probability[leader], 0.0)
-    return Belief(
-        probability, votes, leader, Verdict(answer, leader_probability, jnp.array(ANY_AGENT))
-    )
+    p_leader = jnp.where(answer >= 0, probability[leader], 0.0)
+    return Belief(probability, votes, leader, Verdict(answer, p_leader, jnp.array(ANY_AGENT)))
 
 
 def sample_worth(evidence: Evidence, correlation: Float[ArrayLike, ""]) -> Float[Array, " agent"]:

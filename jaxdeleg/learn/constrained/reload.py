@@ -91,9 +91,8 @@ class StochasticEscalation(struct.PyTreeNode):
         return jax.random.uniform(key, (2,))
 
     def act(self, noise: Array, view: View, key: PRNGKeyArray) -> tuple[Array, Action]:
-        return noise, self.policy.replace(policy=self.policy.policy.replace(noise=noise)).choose(
-            view
-        )
+        escalation = self.policy.policy.replace(noise=noise)
+        return noise, self.policy.replace(policy=escalation).choose(view)
 
     def verdict(self, noise: Array, view: View) -> Verdict:
         return self.policy.decide(view)

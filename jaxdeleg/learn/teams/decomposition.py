@@ -81,12 +81,10 @@ def decomposed(
     def head_worth(values: Values) -> ArrayLike:
         return worth if values.shape[-2] > 1 else 1.0
 
-    def propose(
-        weights: Any, observation: Observation, _: Array, draws: StepDraws
-    ) -> tuple[Array, Array]:
-        values = q_function(weights, observation.features)
-        best = greedy(values, observation.legal, head_worth(values))
-        tried = _deviations(best, observation.legal, draws.pick, max(config.lookahead - 1, 1))
+    def propose(weights: Any, obs: Observation, _: Array, draws: StepDraws) -> tuple[Array, Array]:
+        values = q_function(weights, obs.features)
+        best = greedy(values, obs.legal, head_worth(values))
+        tried = _deviations(best, obs.legal, draws.pick, max(config.lookahead - 1, 1))
         explores = draws.explore < config.exploration
         if config.lookahead == 1:
             return jnp.where(explores, tried, best), jnp.array(0)
@@ -109,9 +107,8 @@ def decomposed(
             gap = team_value(now, step.tried) - team_value(now, greedy(now, step.legal, weight))
             shortfall = -(gap * weight).sum(-1, keepdims=True)
             td_target += config.advantage * gap / jnp.maximum(shortfall / config.max_shortfall, 1)
-        return (
-            0.5 * ((team_value(values, step.tried) - jax.lax.stop_gradient(td_target)) ** 2).mean()
-        )
+        td_error = team_value(values, step.tried) - jax.lax.stop_gradient(td_target)
+        return 0.5 * (td_error**2).mean()
 
     return Method(propose, lambda *arguments: jax.vmap(loss, (None, None, 0))(*arguments).mean())
 

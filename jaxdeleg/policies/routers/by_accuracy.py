@@ -66,9 +66,7 @@ def profile(
     groups: Float[Array, "item group"], quality: Float[Array, "item agent"], present: Array
 ) -> Float[Array, "group agent"]:
     """Returns each agent's Laplace-smoothed accuracy in each group."""
-    right, seen = (
-        einsum("ig,ia->ga", groups, values) for values in (quality * present, 1.0 * present)
-    )
+    right, seen = (einsum("ig,ia->ga", groups, part) for part in (quality * present, 1.0 * present))
     return (right + 1) / (seen + 2)
 
 

@@ -9,17 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxdeleg.env import (
-    Action,
-    EnvParams,
-    Items,
-    Metrics,
-    Need,
-    Verdict,
-    View,
-    evaluate,
-    map_items,
-)
+from jaxdeleg.env import Action, EnvParams, Items, Metrics, Need, Verdict, View, evaluate, map_items
 from jaxdeleg.judges import Evidence, SoloJudge, VoteJudge
 from jaxdeleg.policies.ranking import WEIGHT_LADDER, solo_utility
 from jaxdeleg.policies.routers.routing import pooled_verdict
