@@ -3,8 +3,6 @@
 Whatever is imported here is public.
 """
 
-# ruff: noqa: F401
-
 from jaxdeleg.diagnostics.credit import Credits, policy_credit, table_credit
 from jaxdeleg.diagnostics.diversity import (
     error_correlation,
@@ -43,4 +41,42 @@ from jaxdeleg.diagnostics.scaling import (
 )
 from jaxdeleg.numerics.tally import effective_size
 
-__all__ = sorted(name for name, value in globals().items() if callable(value))
+__all__ = [
+    "Credits",
+    "Diagnosis",
+    "EmpiricalGame",
+    "attribute_episode",
+    "averaging_error",
+    "brier_split",
+    "coverage_credit",
+    "decompose_information",
+    "diagnose",
+    "effective_size",
+    "emergence",
+    "empirical_game",
+    "error_correlation",
+    "explain_behaviour",
+    "explain_performance",
+    "explain_policy",
+    "explain_prediction",
+    "explain_return",
+    "focal_diversity",
+    "joint_counts",
+    "kstar",
+    "kstar_of_votes",
+    "lagged_information",
+    "log_loss_split",
+    "majority_accuracy",
+    "majority_tree",
+    "pair_information",
+    "policy_credit",
+    "rank_teams",
+    "rater_robustness",
+    "runs_split",
+    "sample_scaling",
+    "sampled_game",
+    "someone_right",
+    "someone_right_among",
+    "squared_loss_split",
+    "table_credit",
+]

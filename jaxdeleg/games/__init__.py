@@ -5,8 +5,6 @@ Results carry a `status` (see `Status`) and a `gap` computed afresh from the inp
 The imports below are the registry: whatever is imported here is public.
 """
 
-# ruff: noqa: F401
-
 from jaxdeleg.games.coalitions.shapley import (
     banzhaf,
     coalition_values,
@@ -56,4 +54,55 @@ from jaxdeleg.games.social.dilemmas import (
 from jaxdeleg.games.social.population import evolve, population_step, schelling
 from jaxdeleg.numerics.status import Status
 
-__all__ = sorted(name for name, value in globals().items() if callable(value))
+__all__ = [
+    "Status",
+    "backward_induction",
+    "banzhaf",
+    "causal_layers",
+    "cheapest_incentive",
+    "coalition_excess",
+    "coalition_values",
+    "constrained_equilibrium",
+    "contract_response",
+    "cooperation",
+    "core",
+    "correlated_equilibrium",
+    "cost_of_stability",
+    "dilemma",
+    "evolve",
+    "expected_payoffs",
+    "exploitability",
+    "grim_threshold",
+    "jpsro",
+    "leader_values",
+    "least_core",
+    "least_risk_mix",
+    "linear_contract",
+    "logit_equilibrium",
+    "memory_strategy",
+    "nash",
+    "optimal_contract",
+    "population_step",
+    "proxy_credit",
+    "public_goods_game",
+    "pure_nash",
+    "read_nfg",
+    "repeated_game",
+    "repeated_play",
+    "risk_averse_equilibrium",
+    "risk_averse_response",
+    "sampled_shapley",
+    "schelling",
+    "semicore",
+    "shapley",
+    "smooth_contract",
+    "stackelberg",
+    "t_step_bounds",
+    "verify_constrained",
+    "vote_on_proposals",
+    "with_contract",
+    "with_mediator",
+    "with_punishment",
+    "with_repetition",
+    "zero_sum",
+]

@@ -3,8 +3,6 @@
 Whatever is imported here is public.
 """
 
-# ruff: noqa: F401
-
 from jaxdeleg.incentives.acquisition_learner import AcquisitionLearner, TableAcquisitionLearner
 from jaxdeleg.incentives.bidding import Bidding, TableBidding
 from jaxdeleg.incentives.contract_learner import ContractLearner, TableContractLearner
@@ -22,4 +20,31 @@ from jaxdeleg.incentives.society import Society
 from jaxdeleg.incentives.voting import RandomVotes, VoteManipulation
 from jaxdeleg.policies.economy import Economy
 
-__all__ = sorted(name for name, value in globals().items() if callable(value))
+__all__ = [
+    "AcquisitionLearner",
+    "Bidding",
+    "ContractLearner",
+    "DecisionMarket",
+    "Economy",
+    "Efforts",
+    "FairLeaders",
+    "IncentiveDesign",
+    "LeaderLearner",
+    "ProviderContract",
+    "RandomVotes",
+    "Reputation",
+    "ScoringRuleLearner",
+    "Society",
+    "TableAcquisitionLearner",
+    "TableBidding",
+    "TableContractLearner",
+    "TableDecisionMarket",
+    "TableIncentiveDesign",
+    "TableScoringRuleLearner",
+    "TierLearner",
+    "VoteManipulation",
+    "chore_costs",
+    "ideal_points",
+    "selection_rates",
+    "signal_probs",
+]
