@@ -1,5 +1,6 @@
 """What a benchmark case is, and how one is timed."""
 
+import os
 import resource
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -99,6 +100,7 @@ def simulation(model, one_seed, figure, table=None, *, seeds=20, peer_seeds=2, t
 def measure(name, label, data):
     """Times one size of a case. The peer runs last, so that the peak memory is jaxdeleg's alone."""
     jax.config.update("jax_enable_compilation_cache", False)
+    os.environ["JAXDELEG_CACHE"] = "off"
     jax.block_until_ready(jax.jit(lambda: 0)())  # Starts the backend.
     case = CASES[name]
     work = case.work(data, case.sizes[label])

@@ -72,7 +72,8 @@ def _scratch():
 
 def command(*arguments):
     """Returns a call of `jaxdeleg` in a new folder. Its compilation cache starts empty."""
-    environment = os.environ | {"XDG_CACHE_HOME": str(new_folder())}
+    cache = new_folder()
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache), "JAXDELEG_CACHE": str(cache / "own")}
     program = Path(sys.executable).with_name("jaxdeleg")
     return lambda: _launch([program, *arguments], environment)
 

@@ -1,6 +1,7 @@
 """Whole sweeps, from a loaded table or a file to test utilities, against rejax."""
 
 from dataclasses import replace
+from functools import cache
 
 import jax
 import numpy as np
@@ -21,27 +22,38 @@ TABLES = {
 ITEMS = {"1,000 items, 10 agents": 1000, "30,000 items, 10 agents": 30_000}
 
 
-def against_rejax(table, learner, seeds=SEEDS):
-    """Both train for 1,500 updates at three cost weights. Ours must learn at least as well."""
+def against_rejax(table, learner, cold=True):
+    """rejax trains as textbook DQN does, at three cost weights. Ours must learn as well."""
     from benchmarks import rejax_peer
 
     def ours():
-        result = jd.sweep(table, {"dqn": learner}, cost_weights=COST_WEIGHTS, seeds=seeds)
+        result = jd.sweep(table, {"dqn": learner}, cost_weights=COST_WEIGHTS, seeds=SEEDS)
         return result.utility("dqn").mean()
 
+    @cache
+    def program():
+        updates = DQN.textbook().loop.updates
+        function, arguments = rejax_peer.program(table, COST_WEIGHTS, SEEDS, updates)
+        return jax.jit(function), arguments
+
     def peer():
-        function, arguments = rejax_peer.program(table, COST_WEIGHTS, seeds, learner.loop.updates)
-        return jax.jit(function)(*arguments).mean()
+        function, arguments = program()
+        return function(*arguments).mean()
 
     def agree(own, other):
         assert own > other - 0.01, (own, other)
 
-    return Work(ours, peer, agree, cold=True)
+    return Work(ours, peer, agree, cold=cold)
 
 
 @case("DQN, textbook", TABLES, peer="rejax")
 def textbook(data, table):
     return against_rejax(table(data), DQN.textbook())
+
+
+@case("DQN, textbook, compiled", TABLES, peer="rejax")
+def compiled(data, table):
+    return against_rejax(table(data), DQN.textbook(), cold=False)
 
 
 @case("DQN, textbook with one network for all weights", TABLES, peer="rejax")
