@@ -19,7 +19,9 @@ from pathlib import Path
 import numpy as np
 
 import jaxdeleg as jd
+from jaxdeleg.policies.together import Together
 from jaxdeleg.serve.tags import TYPES
+from jaxdeleg.sweeps.choice import Candidate
 from jaxdeleg.sweeps.registry import LEARNERS
 from jaxdeleg.tables.answers.rule import AnswerRule
 
@@ -33,7 +35,7 @@ ON_FEATURES = ("router", "team-of-thoughts", "dynamic-ensemble", "agent-router",
 ON_FEATURES += ("opera", "rlae", "evoroute", "grade")
 ON_CLASSES = [name for name in LEARNERS if name not in SAME_TYPES + ON_SAMPLES + ON_FEATURES]
 SAMPLES = {
-    "classes": (*ON_CLASSES, "mix"),
+    "classes": (*ON_CLASSES, "mix", "together"),
     "samples": (*ON_SAMPLES, "dqn"),
     "features": (*ON_FEATURES, "dqn"),
     "free-form": ("dqn", "planner", "weighted-vote"),
@@ -115,13 +117,17 @@ def small_learner(kind, name):
 
 
 def choose(table, kind, name):
-    """Fits a policy, or the two that "mix" stands for."""
-    names = ("cascade", "best-single") if name == "mix" else (name,)
+    """Fits a policy, or the two that "mix" stands for. "together" opens a cascade with two."""
+    together = name == "together"
+    names = {"mix": ("cascade", "best-single"), "together": ("cascade",)}.get(name, (name,))
     if kind == "features":
         table = table.with_features("group", *(["text"] if name in ("dqn", "router") else []))
     learners = {name: small_learner(kind, name) for name in names}
     result = jd.sweep(table, learners, cost_weights=[COST_WEIGHT], seeds=1)
     choices = [result.choice(name, COST_WEIGHT) for name in names]
+    if together:
+        policy = Together(choices[0].parts[0][0].policy, np.array([True, True, False, False]))
+        return replace(choices[0], parts=((Candidate("together", policy), 1.0),))
     shares = (0.6, 0.4) if name == "mix" else (1.0,)
     parts = [(choice.parts[0][0], share) for choice, share in zip(choices, shares, strict=True)]
     return replace(choices[0], parts=tuple(parts))

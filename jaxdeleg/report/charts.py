@@ -8,11 +8,9 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from jaxdeleg.report.style import COLOURS, GREY
-from jaxdeleg.sweeps import SweepResult
-from jaxdeleg.sweeps.trial import Outcomes
+from jaxdeleg.sweeps import Savings, SweepResult
 
 MAX_CURVES = 6
-BINS = 10
 LEFT, RIGHT, TOP, BOTTOM = 58, 348, 10, 220
 """The edges of the plotting area, in a picture of 360 by 265."""
 
@@ -58,13 +56,9 @@ def _axis(
     return place, [(at, format(tick, style)) for at, tick in zip(place(ticks), ticks, strict=True)]
 
 
-def calibration(parts: Sequence[tuple[Outcomes, float]]) -> tuple[Chart, float]:
-    """Returns how often policies are right against the probability they state, and the mean gap."""
-    totals = np.zeros((3, BINS))
-    for outcomes, share in parts:
-        place = np.clip(outcomes.probability * BINS, 0, BINS - 1).astype(int)
-        values = np.ones(len(place)), outcomes.probability, outcomes.score
-        totals += [share * np.bincount(place, weights, BINS) for weights in values]
+def calibration(savings: Savings) -> tuple[Chart, float]:
+    """Returns how often a recommendation is right by its stated probability, and the mean gap."""
+    totals = np.sum([share * rung.calibration for rung, share in savings.parts], 0)
     # A bin with a handful of items would show only noise.
     count, stated, right = totals[:, totals[0] >= min(10, totals[0].max())]
     share, stated, right = count / count.sum(), stated / count, right / count

@@ -21,7 +21,8 @@ from jaxdeleg.storage.formats import read_json
 from jaxdeleg.storage.paths import accessing, claim_folder, write_file
 from jaxdeleg.storage.streams import read_bytes
 from jaxdeleg.sweeps.trial import Outcomes
-from jaxdeleg.sweeps.verdict.ladder import Ladder, Rung
+from jaxdeleg.sweeps.verdict.ladder import Ladder
+from jaxdeleg.sweeps.verdict.rung import Rung
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.features import Feature
 from jaxdeleg.tables.gaps import Gaps
@@ -32,7 +33,7 @@ _TABLE_FIELDS = (
     *("agents", "num_classes", "answer", "available", "score", "cost", "scored", "label"),
     *("family", "confidence", "latency", "priced", "rule", "name"),
 )
-_RUNG_FIELDS = ("name", "family", "cost_weights", "paid_at", "sees_features")
+_RUNG_FIELDS = ("name", "family", "cost_weights", "paid_at", "calibration", "sees_features")
 
 
 def save_ladder(ladder: Ladder, run: Path) -> None:

@@ -34,7 +34,7 @@ def page(
     """Returns the page, given the frontier as a PNG image and the learning curves by policy."""
     summary, table, groups = overview.summary, savings.ladder.table, savings.groups
     parts = savings.parts
-    calibration, miscalibration = charts.calibration([(r.outcomes, share) for r, share in parts])
+    calibration, miscalibration = charts.calibration(savings)
     pool = diagnose(table, float(summary.cost_weight.min()))
     path = PurePath(table.name)
     templates = jinja2.Environment(

@@ -15,7 +15,7 @@ from jaxdeleg.sweeps import Savings
 from jaxdeleg.tables import AnswerTable
 
 MAX_LABELS = 12
-SIZE, LEGEND_COLUMNS, LEGEND_ROW = (8.0, 4.3), 4, 0.22
+SIZE, LEGEND_COLUMNS, LEGEND_ROW = (6.6, 4.1), 3, 0.22
 """In inches: the figure without its legend, and the height of a row of that."""
 
 
@@ -39,9 +39,10 @@ def frontier(summary: pd.DataFrame, savings: Savings) -> bytes:
 
     worst = savings.baseline_accuracy + savings.difference_low
     floor = savings.baseline_accuracy - savings.margin
-    least = min(summary.accuracy_low.min(), worst, max(floor, 0))
-    most = max(summary.accuracy_high.max(), savings.accuracy, savings.baseline_accuracy)
-    least -= max(most - least, 0.02) / 4  # Far weaker points would squeeze these into a corner.
+    least = min(summary.accuracy.min(), worst, max(floor, 0))
+    most = max(summary.accuracy.max(), savings.accuracy, savings.baseline_accuracy)
+    slack = max(most - least, 0.02) / 4  # Far weaker points would squeeze these into a corner.
+    least -= slack
     agents, ladder = agent_figures(table), _ladder_points(savings)
     agents, ladder = agents[agents.accuracy >= least], ladder[ladder.accuracy >= least]
     dots = axes.plot(agents.cost, agents.accuracy, "o", ms=3.5, c=GREY, zorder=2)
@@ -49,12 +50,13 @@ def frontier(summary: pd.DataFrame, savings: Savings) -> bytes:
 
     costs = np.r_[summary.cost, agents.cost, ladder.cost, savings.cost, savings.baseline_cost]
     _cost_axis(axes, costs, "Mean cost per item" if table.priced else "Mean calls per item")
+    axes.set_ylim(least - slack / 5, max([most, *ladder.accuracy]) + slack)
     axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%" * bool(value <= 1))
     axes.set_ylabel(f"{savings.measure.title()} on held-out items")
     below = LEGEND_ROW * (math.ceil(len(legend) / LEGEND_COLUMNS) + bool(title)) + 0.15
     height = SIZE[1] + below
     figure.set_size_inches(SIZE[0], height)
-    axes.set_position((0.09, (below + 0.5) / height, 0.89, (SIZE[1] - 0.58) / height))
+    axes.set_position((0.11, (below + 0.5) / height, 0.86, (SIZE[1] - 0.58) / height))
     figure.legend(*zip(*legend, strict=True), loc="lower center", ncols=LEGEND_COLUMNS, title=title)
     others = agents.drop(savings.baseline, errors="ignore").sort_values("accuracy", ascending=False)
     _name_agents(axes, others, pd.concat([summary[["cost", "accuracy"]], ladder]))
@@ -109,7 +111,7 @@ def _cost_axis(axes: Axes, costs: np.ndarray, label: str) -> None:
     paid = costs[costs > 0]
     if len(paid) and paid.max() > 8 * paid.min():
         label += " (log scale)"
-        steps = (1,) if paid.max() > 300 * paid.min() else (1, 2, 5)
+        steps = (1,) if paid.max() > 100 * paid.min() else (1, 2, 5)
         if len(paid) < len(costs):
             least = 10 ** np.floor(np.log10(paid.min()))
             axes.set_xscale("symlog", linthresh=least, linscale=0.3)
@@ -134,7 +136,7 @@ def _name_agents(axes: Axes, agents: pd.DataFrame, summary: pd.DataFrame) -> Non
     taken = [(x - 0.004, x + 0.004, y) for x, y in markers]
     for name, (x, y) in zip(agents.index[:MAX_LABELS], places, strict=False):
         text = short(name)
-        length = 0.0095 * width(text)
+        length = 0.0115 * width(text)
         for left, align in ((x + 0.015, "left"), (x - 0.015 - length, "right")):
             if 0 < left < 1 - length and not any(
                 abs(y - level) < 0.028 and start - length < left < end

@@ -48,6 +48,7 @@ TYPES = {
     "switch-policy": "policies.stop_loops.sampling:SwitchPolicy",
     "triage-policy": "policies.stop_loops.triage:TriagePolicy",
     "window-policy": "policies.stop_loops.triage:WindowPolicy",
+    "together": "policies.together:Together",
     "answer-rule": "tables.answers.rule:AnswerRule",
     "schema": "tables.arrays:Schema",
 }

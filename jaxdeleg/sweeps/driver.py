@@ -18,6 +18,7 @@ from jaxdeleg.sweeps.axes import checked_seeds, checked_weights, splits_of
 from jaxdeleg.sweeps.grids import Tuning, grids_by_policy, label, tune, variants_of
 from jaxdeleg.sweeps.pipeline import Pipeline, items_of
 from jaxdeleg.sweeps.plugins import gather_learners
+from jaxdeleg.sweeps.pseudo_labels import trainable
 from jaxdeleg.sweeps.registry import LEARNERS
 from jaxdeleg.sweeps.result import SweepResult
 from jaxdeleg.sweeps.trial import Trial
@@ -99,7 +100,9 @@ def sweep(
         if progress is not None:
             progress(name, done * len(seeds) // rows, len(seeds))
 
-    pipeline = Pipeline.of(table, weights, seeds, splits, blind)
+    # Where a reference gave no answer, there is nothing to agree with.
+    unlabelled = trainable(table) if reference is None else np.zeros(0, np.int32)
+    pipeline = Pipeline.of(table, weights, seeds, splits, blind, unlabelled)
     jobs = [pipeline.job(variant) for name in learners for variant in variants[name]]
     results, timings = run_jobs(jobs, items_of(table), ledger, report)
     by_point: dict[str, list[Trial]] = defaultdict(list)
@@ -107,7 +110,7 @@ def sweep(
         by_point[job.name] += pipeline.trials(result)
 
     trials = {name: by_point[name][0] for name in learners}
-    notes, tuning = [*gap_notes, *_notes(table, trials)], {}
+    notes, tuning = [*gap_notes, *_notes(table, trials, len(unlabelled))], {}
     chosen = {name: (variants[name][0], 0) for name in learners}
     for name in grids:
         places = [(variant, at) for variant in variants[name] for at in range(len(variant.points))]
@@ -128,7 +131,7 @@ def sweep(
         settings=settings,
         tuning=tuning,
         chosen=chosen,
-        blind=blind,
+        pipeline=pipeline,
         reference=reference,
     )
 
@@ -153,9 +156,10 @@ def _open_ledger(
     return ledger
 
 
-def _notes(table: AnswerTable, trials: Mapping[str, Trial]) -> Iterable[str]:
+def _notes(table: AnswerTable, trials: Mapping[str, Trial], unlabelled: int) -> Iterable[str]:
     if unscored := np.count_nonzero(~table.scored):
-        yield f"Left out {counted(unscored, 'item')} without a label or score."
+        helping = f" {unlabelled:,} of them help to train the recommendation." * bool(unlabelled)
+        yield f"Left out {counted(unscored, 'item')} without a label or score.{helping}"
     shortlists = defaultdict(list)
     for name, trial in trials.items():
         if isinstance(trial.policy, Shortlisted):

@@ -17,6 +17,7 @@ from jaxdeleg.sweeps.axes import position
 from jaxdeleg.sweeps.choice import Candidate, Choice, swept_name
 from jaxdeleg.sweeps.grids import Tuning, Variant, label
 from jaxdeleg.sweeps.intervals import Interval, columns, split_interval
+from jaxdeleg.sweeps.pipeline import Pipeline
 from jaxdeleg.sweeps.trial import Trial
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.splits import Split
@@ -32,11 +33,11 @@ class SweepOutcomes:
         left_out: Why each default policy that did not run cannot apply.
         notes: What a reader of the results should know, a sentence each.
         environment: The versions and the device that produced the results.
+        pipeline: The stages that ran, which the verdict runs again.
         settings: The policies, their settings, the grid, the cost weights and the seeds, as JSON.
         tuning: For each policy with a grid, how its points did on validation items.
         chosen: Each policy's settings, as a variant and a place among its points. Of a grid, they
             are those chosen most often.
-        blind: The policies that were not shown the features which the sweep added to the table.
         reference: The agent whose answers stand in for labels in `table`, if any.
     """
 
@@ -49,10 +50,10 @@ class SweepOutcomes:
     notes: tuple[str, ...]
     timings: Mapping[str, Timing]
     environment: Mapping[str, str]
+    pipeline: Pipeline
     settings: Mapping[str, Any] = field(default_factory=dict)
     tuning: Mapping[str, Tuning] = field(default_factory=dict)
     chosen: Mapping[str, tuple[Variant, int]] = field(default_factory=dict)
-    blind: frozenset[str] = frozenset()
     reference: str | None = None
 
     def results(self) -> pd.DataFrame:
@@ -147,7 +148,7 @@ class SweepOutcomes:
         # A grid can give policies of several shapes, as one array of objects: that is a leaf too.
         policy = jax.tree.map(lambda leaf: leaf[row, column], self._trial(name).policy)
         candidate = Candidate(swept_name(name, cost_weight), jax.tree.map(np.asarray, policy))
-        table = self.table.with_features() if name in self.blind else self.table
+        table = self.table.with_features() if name in self.pipeline.blind else self.table
         return Choice(((candidate, 1.0),), self.seeds[row], table, self.splits.train[row])
 
     def _trial(self, name: str) -> Trial:

@@ -57,6 +57,7 @@ class Pipeline:
             items too, so that the verdict's fit on all items needs no program of its own.
         filler: The position of a padding item.
         blind: The policies that are not shown the table's features.
+        unlabelled: The unscored items on which the verdict's fits also train.
     """
 
     cost_weights: np.ndarray
@@ -65,6 +66,7 @@ class Pipeline:
     room: Mapping[str, int]
     filler: int
     blind: frozenset[str]
+    unlabelled: np.ndarray
 
     @classmethod
     def of(
@@ -74,13 +76,18 @@ class Pipeline:
         seeds: Sequence[int],
         splits: Split,
         blind: frozenset[str],
+        unlabelled: np.ndarray,
     ) -> Self:
         train, validation, test = (part.shape[1] for part in splits)
-        size = padded_size(train + validation + test + 1)
-        held_out = max(math.ceil(SHARES[1] * size), validation, test)
-        room = {"train": max(size - held_out, train + test), **dict.fromkeys(HELD_OUT, held_out)}
+        scored = train + validation + test
+        held_out = max(math.ceil(SHARES[1] * padded_size(scored + 1)), validation, test)
+        known = padded_size(scored + len(unlabelled) + 1)
+        trained = max(known - held_out, train + test + len(unlabelled))
+        room = {"train": trained, **dict.fromkeys(HELD_OUT, held_out)}
         weights = np.array(cost_weights, jax.dtypes.canonicalize_dtype(float))
-        return cls(weights, np.array(seeds, np.uint32), splits, room, len(table.items), blind)
+        return cls(
+            weights, np.array(seeds, np.uint32), splits, room, len(table.items), blind, unlabelled
+        )
 
     def job(self, variant: Variant) -> Job:
         """Returns the job that fits and plays a variant at all its points and seeds."""

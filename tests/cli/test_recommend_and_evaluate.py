@@ -52,7 +52,7 @@ def test_each_policy_takes_one_line_of_80_columns_with_its_latency(home):
 def test_the_page_names_the_table_but_not_its_folder_and_has_the_cascades_rule(home):
     page = (home / "out/report.html").read_text("utf-8")
     assert "<title>jaxdeleg: table.csv</title>" in page and home.name not in page
-    assert "confidence is at least" in page and "very calls on all of these items" in page
+    assert "confidence is at least" in page and "calls on every one of these items" in page
 
 
 def test_recommend_repeats_the_verdict_without_a_table_or_a_fit(command, home, monkeypatch):

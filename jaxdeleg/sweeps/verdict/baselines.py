@@ -10,8 +10,8 @@ from scipy.special import logit
 from jaxdeleg.judges import SoloJudge
 from jaxdeleg.policies import Panel
 from jaxdeleg.sweeps.trial import Outcomes
-from jaxdeleg.sweeps.verdict.crossfit import MAX_TRACED
-from jaxdeleg.sweeps.verdict.ladder import Rung
+from jaxdeleg.sweeps.verdict.plays import MAX_TRACED
+from jaxdeleg.sweeps.verdict.rung import Rung, calibration_totals
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.arrays import Schema
 from jaxdeleg.tables.means import PRIOR_ITEMS, agent_means
@@ -77,7 +77,8 @@ class Soloists:
         policy = Panel(order.astype(np.int32), np.array(size), judge)  # type: ignore[arg-type]
         agent_name = table.agents[order[0]]
         name = f"{agent_name} alone" if size else "nobody"
-        return Rung(name, policy, agent_name, (), outcomes, paid_at)
+        calibration = calibration_totals(outcomes.probability, outcomes.score)
+        return Rung(name, policy, agent_name, (), outcomes, paid_at, calibration)
 
 
 def slowest_usual(table: AnswerTable) -> Float[np.ndarray, " agent"]:

@@ -24,8 +24,9 @@ from jaxdeleg.sweeps.verdict.bounds import (
 from jaxdeleg.sweeps.verdict.budget import best_within
 from jaxdeleg.sweeps.verdict.goal import Goal
 from jaxdeleg.sweeps.verdict.groups import by_group, clear_losses
-from jaxdeleg.sweeps.verdict.ladder import Ladder, Rung
+from jaxdeleg.sweeps.verdict.ladder import Ladder
 from jaxdeleg.sweeps.verdict.recall import class_weights, hides_rare_classes
+from jaxdeleg.sweeps.verdict.rung import Rung
 from jaxdeleg.sweeps.verdict.savings import Savings, Status
 from jaxdeleg.sweeps.verdict.walk import NEGLIGIBLE, Mix, Test, cheapest_within_margin, expected
 from jaxdeleg.tables.reference import find_agent

@@ -1,39 +1,21 @@
 """What a verdict chooses from: policies fitted on all items, and what to expect of each."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from jaxdeleg.sweeps.choice import Candidate, swept_name
+from jaxdeleg.sweeps.choice import swept_name
 from jaxdeleg.sweeps.outcomes import SweepOutcomes
 from jaxdeleg.sweeps.trial import Outcomes
-from jaxdeleg.sweeps.verdict.crossfit import Played, cross_fit
+from jaxdeleg.sweeps.verdict.crossfit import cross_fit
+from jaxdeleg.sweeps.verdict.openings import opened_together
+from jaxdeleg.sweeps.verdict.plays import Played
+from jaxdeleg.sweeps.verdict.rung import BINS, Rung, calibration_totals
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.gaps import Gaps
 from jaxdeleg.tables.means import agent_means
-
-
-@dataclass(frozen=True, eq=False)
-class Rung(Candidate):
-    """A policy that was fitted on all items.
-
-    Attributes:
-        family: The name of its learner.
-        cost_weights: Those at which the learner gave a policy that acts like this one.
-        outcomes: On each item of the ladder. Costs, latencies and calls are its own. Scores and
-            probabilities are those of stand-ins that did not train on the item. Where it would
-            need a missing row, it counts as wrong and as costing what the dearest agent does.
-        paid_at: For the first items, the step at which it paid for each cell; -1 if it did not.
-        sees_features: Whether it must be given an item's features.
-    """
-
-    family: str = field(repr=False)
-    cost_weights: tuple[float, ...] = field(repr=False)
-    outcomes: Outcomes = field(repr=False)
-    paid_at: Int[np.ndarray, "traced agent sample"] = field(repr=False)
-    sees_features: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +44,10 @@ class Ladder:
         table = replace(table, family=np.unique(table.family, return_inverse=True)[1])
         dearest = float(agent_means(table.cost, table.available).max())
         rungs = [
-            replace(rung, sees_features=table.features is not None and name not in result.blind)
+            replace(
+                opened_together(rung, table),
+                sees_features=table.features is not None and name not in result.pipeline.blind,
+            )
             for name, played in found.played.items()
             for rung in _rungs(name, found.cost_weights, played, found.fold, dearest)
         ]
@@ -74,11 +59,15 @@ def _rungs(
 ) -> list[Rung]:
     final, held_out = (_at_worst(part, dearest) for part in (played.final, played.held_out))
     score, probability = np.empty_like(held_out.score), np.empty_like(held_out.score)
+    stated = np.nan_to_num(held_out.probability)  # A user's policy may state none.
+    calibration = np.zeros((len(cost_weights), 3, BINS))
     for index in np.unique(fold):
         items = fold == index
         shares = stand_ins(final.cost[:, items].mean(1), held_out.cost[:, items].mean(1))
         score[:, items] = shares @ held_out.score[:, items]
-        probability[:, items] = shares @ np.nan_to_num(held_out.probability[:, items])
+        probability[:, items] = shares @ stated[:, items]
+        totals = [*map(calibration_totals, stated[:, items], held_out.score[:, items])]
+        calibration += np.tensordot(shares, totals, 1)
     outcomes = final.replace(score=score, probability=probability)
 
     alike: dict[bytes, list[int]] = {}
@@ -94,6 +83,7 @@ def _rungs(
             cost_weights=tuple(cost_weights[[first, *others]].tolist()),
             outcomes=jax.tree.map(lambda leaf, first=first: leaf[first], outcomes),
             paid_at=played.paid_at[first],
+            calibration=calibration[first],
         )
         for first, *others in alike.values()
     ]

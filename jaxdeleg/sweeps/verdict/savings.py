@@ -11,7 +11,8 @@ from jaxdeleg.formatting import amount, counted_points, percent, points
 from jaxdeleg.messages import counted, listed
 from jaxdeleg.sweeps.choice import Choice
 from jaxdeleg.sweeps.trial import Outcomes
-from jaxdeleg.sweeps.verdict.ladder import Ladder, Rung
+from jaxdeleg.sweeps.verdict.ladder import Ladder
+from jaxdeleg.sweeps.verdict.rung import Rung
 
 Status = Literal["shown", "no saving", "too few items"]
 MAX_LOSSES = 3

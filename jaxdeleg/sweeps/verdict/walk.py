@@ -16,7 +16,7 @@ from jaxtyping import Float
 
 from jaxdeleg.sweeps.verdict.baselines import PERCENTILE
 from jaxdeleg.sweeps.verdict.bounds import ONE_TEST, critical_value, lower_bound, upper_bound
-from jaxdeleg.sweeps.verdict.ladder import Rung
+from jaxdeleg.sweeps.verdict.rung import Rung
 
 NEGLIGIBLE = 0.02
 """A smaller saving than this is none."""

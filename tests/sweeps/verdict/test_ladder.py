@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from compiling import compiled
 from flax import struct
-from small_tables import KEY, scores_only
+from small_tables import KEY, free_form, scores_only
 
 import jaxdeleg as jd
 from jaxdeleg.env import Action, EnvParams, Items, Memoryless, Verdict, evaluate
+from jaxdeleg.policies.together import Together
 from jaxdeleg.runner import programs
+from jaxdeleg.sweeps import Choice
+from jaxdeleg.sweeps.pseudo_labels import guessed
 from jaxdeleg.sweeps.verdict import crossfit
 from jaxdeleg.sweeps.verdict.ladder import stand_ins
 from jaxdeleg.tables import synthetic
@@ -52,7 +55,7 @@ def test_a_rungs_costs_and_calls_are_those_of_its_own_policy():
     for rung in cascades:
         episodes = jax.device_get(compiled(evaluate)(rung.policy, items, terms, KEY))
         np.testing.assert_allclose(rung.outcomes.cost, episodes.cost)
-        np.testing.assert_array_equal(rung.paid_at, episodes.paid_at[: crossfit.MAX_TRACED])
+        np.testing.assert_array_equal(rung.paid_at, episodes.paid_at[: len(rung.paid_at)])
         asks = (episodes.paid_at >= 0).mean(0)[:, 0]
         np.testing.assert_allclose(rung.outcomes.asks_by_agent, asks, 1e-5)
 
@@ -124,3 +127,64 @@ def test_a_table_of_scores_is_routed_by_its_groups_without_a_flag(monkeypatch):
     assert (
         jd.serve.LivePolicy.of(result.choice("best-single", 0.02)).decide(str).answer == "agent-1"
     )
+
+
+def test_calls_that_are_made_whatever_the_replies_go_out_together():
+    table = synthetic([0.8, 0.8, 0.9], [1, 1, 20], items=500)
+    table = replace(table, latency=np.float32(np.random.default_rng(0).random(table.cost.shape)))
+    ladder = jd.sweep(table, ["planner"], seeds=1).ladder
+    rung = next(rung for rung in ladder.rungs if isinstance(rung.policy, Together))
+    items, terms = Items.of(ladder.table), EnvParams(0.0, 20.0, np.float32([1, 1, 20]))
+    together, in_turn = (
+        jax.device_get(compiled(evaluate)(policy, items, terms, KEY))
+        for policy in (rung.policy, rung.policy.policy)
+    )
+    np.testing.assert_array_equal(together.score, in_turn.score)
+    np.testing.assert_array_equal(together.paid_at, rung.paid_at)
+    np.testing.assert_allclose(together.latency, rung.outcomes.latency, 1e-5)
+    quicker = ladder.table.latency[:, :2, 0].min(1)
+    np.testing.assert_allclose(in_turn.latency - together.latency, quicker, atol=1e-5)
+    live = jd.serve.LivePolicy.of(Choice(((rung, 1.0),), 0, table, np.arange(500)))
+    assert [call.step for call in live.decide(lambda agent: "0").calls] == [0, 0]
+
+
+def partly_labelled(table, count):
+    scored = np.arange(len(table.items)) < count
+    label = np.where(scored, table.label, -1).astype(np.int32)
+    return replace(table, scored=scored, label=label, score=table.score * scored[:, None, None])
+
+
+@pytest.mark.parametrize("form", [lambda table: table, free_form])
+def test_guessed_scores_are_calibrated_and_beat_the_best_agent(form):
+    table = form(synthetic([0.6, 0.7, 0.8, 0.3], items=3000, confidence=True))
+    score, label = guessed(partly_labelled(table, 400), np.arange(400), np.arange(400, 3000))
+    assert np.mean(label == table.label[400:]) > 0.87
+    np.testing.assert_allclose(score.mean(0), table.score[400:].mean(0), atol=0.03)
+
+
+def test_unlabelled_items_train_the_ladder_but_never_judge_it(monkeypatch):
+    def spy(table, known, unknown):
+        taught.append(known)
+        return guessed(table, known, unknown)
+
+    taught = []
+    monkeypatch.setattr(crossfit, "guessed", spy)
+    table = partly_labelled(TABLE, 200)
+    result, alone = swept(table), swept(table.take(np.arange(200)))
+    assert "3,800 of them help to train the recommendation" in result.notes[0]
+    np.testing.assert_allclose(result.results().utility, alone.results().utility, 1e-6)
+    assert result.savings().items == 200
+    assert not any(
+        np.isin(fold, known).any() for fold, known in zip(folds(table, 5), taught, strict=False)
+    )
+
+
+def test_unlabelled_items_make_a_better_policy():
+    items, terms = Items.of(TABLE), EnvParams(0.1, 20.0, np.float32([1, 5, 20]))
+
+    def utility(table):
+        rung = next(rung for rung in swept(table).ladder.rungs if 0.1 in rung.cost_weights)
+        return compiled(evaluate)(rung.policy, items, terms, KEY).utility.mean()
+
+    tables = [partly_labelled(TABLE.take(np.roll(np.arange(4000), 200 * k)), 200) for k in range(6)]
+    assert np.mean([utility(table) - utility(table.take(table.scored)) for table in tables]) > 0.002

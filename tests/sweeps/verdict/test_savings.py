@@ -12,7 +12,8 @@ from jaxdeleg.sweeps.trial import Outcomes
 from jaxdeleg.sweeps.verdict.budget import best_within
 from jaxdeleg.sweeps.verdict.comparison import recommend
 from jaxdeleg.sweeps.verdict.goal import Goal
-from jaxdeleg.sweeps.verdict.ladder import Ladder, Rung
+from jaxdeleg.sweeps.verdict.ladder import Ladder
+from jaxdeleg.sweeps.verdict.rung import Rung
 from jaxdeleg.tables.gaps import Gaps
 from jaxdeleg.tables.generator import synthetic
 
@@ -35,7 +36,7 @@ def ladder(items, *families, seed=0, differ=0.04):
             score = 1.0 * (base ^ (random.random(items) < chance))
             costs, latency = cost * random.uniform(0.5, 1.5, items), random.random(items) / cost
             outcomes = Outcomes(score, costs, score, latency, np.ones(1))
-            rungs.append(Rung(f"{difference}", None, f"p{family}", (place,), outcomes, None))
+            rungs.append(Rung(f"{difference}", None, f"p{family}", (place,), outcomes, None, None))
     return Ladder(table, tuple(rungs), Gaps.of(table), 0)
 
 
