@@ -7,6 +7,7 @@ import typer
 
 from jaxdeleg.cli import live_options, table_options
 from jaxdeleg.cli.live_options import positive
+from jaxdeleg.cli.terminal import say
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.storage.paths import as_path
@@ -64,7 +65,7 @@ def collect(
     from jaxdeleg.providers.collection.folder import Folder
     from jaxdeleg.providers.collection.journal import open_journal, read_journal
     from jaxdeleg.providers.collection.ledger import Ledger
-    from jaxdeleg.providers.collection.plan import missing_answers
+    from jaxdeleg.providers.collection.plan import Job, likely_grades, missing_answers
     from jaxdeleg.providers.collection.questions import read_questions
     from jaxdeleg.providers.hosted import read_hosted
     from jaxdeleg.tables.answers.forms import check_extract
@@ -84,14 +85,23 @@ def collect(
         raise InputError(f"that would be {calls:,} calls; the limit is {MAX_CALLS:,}")
     asked = [hosted[name] for name in names]
 
-    if dry_run:
-        ledger = Ledger(read_journal(out))
-        collecting.show_bill(ledger, missing_answers(ledger, items, asked, count), limit, notes)
-        return
-    with open_journal(out) as journal:
+    grading = hosted[grader] if grader else None
+    for note in notes:
+        say(f"Note: {note}")
+
+    def planned() -> tuple[Ledger, list[Job]]:
         ledger = Ledger(read_journal(out))
         jobs = missing_answers(ledger, items, asked, count)
-        collecting.show_bill(ledger, jobs, limit, notes)
+        collecting.show_bill(
+            ledger, jobs, limit, likely_grades(jobs, items, grading) if grading else []
+        )
+        return ledger, jobs
+
+    if dry_run:
+        planned()
+        return
+    with open_journal(out) as journal:
+        ledger, jobs = planned()
         collector = Collector(
             journal,
             ledger,
@@ -101,4 +111,4 @@ def collect(
             max_spend=limit,
         )
         folder = Folder(out, ledger, items, hosted, extract)
-        raise typer.Exit(collecting.carry_out(collector, folder, jobs, hosted.get(grader or "")))
+        raise typer.Exit(collecting.carry_out(collector, folder, jobs, grading))

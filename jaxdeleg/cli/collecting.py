@@ -33,11 +33,9 @@ _SAVING_SHARE = 0.05  # The most of the time that goes into writing the table.
 
 
 def show_bill(
-    ledger: Ledger, jobs: Sequence[Job], limit: float | None, notes: Sequence[str] = ()
+    ledger: Ledger, jobs: Sequence[Job], limit: float | None, grades: Sequence[Job] = ()
 ) -> None:
-    """Prints what the calls are expected to cost."""
-    for note in notes:
-        say(f"Note: {note}")
+    """Prints what the calls are expected to cost, and the grading that will follow them."""
     if outdated := count_outdated(ledger, jobs):
         say(f"The prompt, the model or a setting has changed for {counted(outdated, 'call')}.")
     if not (bills := expected_bills(ledger, jobs)):
@@ -57,6 +55,9 @@ def show_bill(
     )
     guess = f", if replies take up to {USUAL_REPLY_TOKENS} tokens" if guessed else ""
     say(f"Expected bill: {amount(total)} for {counted(len(jobs), 'call')}{guess}.")
+    for calls, cost in expected_bills(ledger, grades).values():
+        price = "" if cost is None else f", for about {amount(cost)}"
+        say(f"Grading these takes up to {counted(calls, 'call')} more{price}.")
     if limit is not None:
         say(f"Of the limit of {amount(limit)}, {amount(ledger.paid + ledger.unsure)} is spent.")
 
@@ -69,10 +70,12 @@ def carry_out(
     paid_before = ledger.paid
 
     async def keep_saving() -> None:
-        pause = SAVE_SECONDS
+        pause, saved = SAVE_SECONDS, 0
         while not journal.error:
             await asyncio.sleep(pause)
-            started = time.monotonic()
+            if journal.added == saved:
+                continue
+            started, saved = time.monotonic(), journal.added
             try:
                 journal.sync()
                 folder.write()

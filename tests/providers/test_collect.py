@@ -93,6 +93,8 @@ def test_a_dry_run_shows_the_bill_and_asks_nothing(provider):
     assert "Expected bill: 480 for 20 calls" in collect("--dry-run")
     assert not provider.seen
     assert not Path("table").exists()
+    collect()
+    assert "Expected bill: 420 for 20 calls." in collect("--dry-run", "--samples", 2)
 
 
 def test_a_second_run_asks_only_what_is_missing(provider):
@@ -208,7 +210,7 @@ def test_a_grader_scores_answers_without_labels_once(provider):
     write_agents(provider, ["small", "large", "judge"])
     options = "--grader", "judge", "--only", "small,large", "--concurrency", 1
     provider.faults["judge"].append(status(400))
-    collect(*options, status=1)
+    assert "Grading these takes up to 20 calls more" in collect(*options, status=1)
     assert jd.load("table").scored.sum() == 9  # The missing grade does not count as wrong.
     assert "Model-labelled by 'judge': 20 scores" in collect(*options)
     assert Counter(provider.models)["judge"] == 15 + 1  # Equal replies share a grade.

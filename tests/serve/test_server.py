@@ -156,6 +156,7 @@ def test_the_winners_reply_comes_with_the_summed_usage_and_the_decision(serve):
     assert [seen.body for seen in served.provider.seen] == [
         sent | {"model": name} for name in AGENTS[:2]
     ]
+    assert served.ask("small", logprobs=False).jaxdeleg["path"] == ["small"]
     assert served.ask("small", logprobs=True).choices[0].logprobs.content
     assert [model.id for model in served.client.models.list()] == ["jaxdeleg"]
 

@@ -100,17 +100,16 @@ class Collector:
             if (allowance := await self._clearance(job, not_before)) is None:
                 break
             limit = {"max_tokens": allowance.max_tokens} if allowance.max_tokens else {}
+            request = job.request | limit
             try:
                 completion = await client.call(
-                    agent, job.request | limit, self.timeout, logprobs=job.call.task == ANSWER
+                    agent, request, self.timeout, logprobs=job.call.task == ANSWER
                 )
             except CallFailed as error:
                 self._record(failure_entry(job.call, failure := error))
             else:
-                self._record(reply_entry(job.call, completion, allowance.max_tokens))
+                self._record(reply_entry(job.call, request, completion))
                 self._streaks[agent.name] = 0
-                if self.limit:
-                    self.limit.observe(job, completion.usage)
                 return
             finally:
                 self._in_flight -= 1

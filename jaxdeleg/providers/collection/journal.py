@@ -46,6 +46,7 @@ class Journal:
     """Adds entries to a folder's journal.
 
     Attributes:
+        added: How many entries it was given.
         error: Why a write failed, if one did. No further call should be made then.
         lost: How many entries could not be saved even in the reserve.
     """
@@ -53,13 +54,14 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder, self.reserve = folder, folder / CALLS / "reserve"
         self.error: OSError | None = None
-        self.lost = 0
+        self.added = self.lost = 0
         self._file: FileIO | None = None
 
     def add(self, entry: Entry) -> None:
         """Hands an entry to the system at once, so that it outlasts this process."""
         line = json.dumps({"version": VERSION, **entry}, separators=(",", ":")).encode() + b"\n"
-        for _ in range(2):
+        self.added += 1
+        for _ in range(2):  # The second try has a new file, and the room of the reserve.
             try:
                 return self._write(line)
             except OSError as error:

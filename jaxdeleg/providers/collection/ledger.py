@@ -1,12 +1,13 @@
 """What a folder's journal adds up to: the replies that it has, and what it has cost."""
 
 from array import array
+from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxdeleg.providers.collection.journal import Entry
 from jaxdeleg.providers.collection.questions import digest
-from jaxdeleg.providers.completions import CallFailed, Completion, Tokens
+from jaxdeleg.providers.completions import CallFailed, Completion, Tokens, prompt_bytes
 from jaxdeleg.providers.hosted import HostedAgent
 
 ANSWER, GRADE = "answer", "grade"
@@ -45,9 +46,9 @@ def failure_entry(call: CallId, failure: CallFailed) -> Entry:
     return {"event": "failure", "call": call._asdict(), **cause}
 
 
-def reply_entry(call: CallId, completion: Completion, max_tokens: int | None) -> Entry:
+def reply_entry(call: CallId, request: dict[str, Any], completion: Completion) -> Entry:
     """Holds a reply whole, with the limit under which it was written."""
-    message = completion.body["choices"][0]["message"]
+    message, max_tokens = completion.body["choices"][0]["message"], request.get("max_tokens")
     # A reply that ends well short of its limit has filled the model's context instead.
     at_limit = completion.estimated or completion.usage.output >= 0.9 * (max_tokens or 0)
     return {
@@ -57,6 +58,7 @@ def reply_entry(call: CallId, completion: Completion, max_tokens: int | None) ->
         "message": {name: value for name, value in message.items() if name != "content" and value},
         "model": completion.body.get("model"),
         "cut_at": max_tokens if completion.finish_reason == "length" and at_limit else None,
+        "prompt_bytes": prompt_bytes(request),
         "usage": completion.usage._asdict(),
         "estimated": completion.estimated,
         "cost": completion.cost,
@@ -74,12 +76,16 @@ class Ledger:
         paid: The cost of all replies.
         unsure: The most that calls without a reply can have cost: those in flight, those that a
             kill cut off, and those that timed out.
+        longest: The most tokens that each agent has written in a reply.
+        most_added: The most by which an agent's count of a prompt's tokens has passed its bytes.
     """
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.replies: dict[CallId, Entry] = {}
         self.failures: dict[CallId, Entry] = {}
         self.paid = self.unsure = 0.0
+        self.longest: Counter[str] = Counter()
+        self.most_added: Counter[str] = Counter()
         self._bounds: dict[CallId, float] = {}
         for entry in entries:
             self.add(entry)
@@ -99,6 +105,9 @@ class Ledger:
         cost = entry["cost"] or 0.0
         self.paid += cost
         self.unsure -= min(cost, bound) if entry["estimated"] else bound
+        name, usage = call.agent, entry["usage"]
+        self.longest[name] = max(self.longest[name], usage["output"])
+        self.most_added[name] = max(self.most_added[name], usage["input"] - entry["prompt_bytes"])
         self.failures.pop(call, None)
         self.replies.pop(call, None)
         tokens = entry["tokens"]  # As arrays, they take a sixth of the memory.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxdeleg.providers.collection.ledger import ANSWER, GRADE, CallId, Ledger, setup_of
 from jaxdeleg.providers.collection.questions import Question, digest
-from jaxdeleg.providers.completions import Usage, estimated_tokens, prompt_bytes
+from jaxdeleg.providers.completions import BYTES_PER_TOKEN, Usage, estimated_tokens, prompt_bytes
 from jaxdeleg.providers.hosted import HostedAgent
 from jaxdeleg.providers.prompts import Message, grading_messages, question_messages, request_for
 
@@ -61,6 +61,23 @@ def missing_grades(
     return _missing(ledger, jobs)
 
 
+def likely_grades(
+    jobs: Iterable[Job], questions: Iterable[Question], grader: HostedAgent
+) -> list[Job]:
+    """Returns calls like those that grading these answers will take, for the expected bill."""
+    reply = "x" * BYTES_PER_TOKEN * USUAL_REPLY_TOKENS
+    unlabelled = {
+        question.item: grading_messages(question.text, reply)
+        for question in questions
+        if question.label is None
+    }
+    return [
+        Job(job.call, grader, unlabelled[job.call.item])
+        for job in jobs
+        if job.call.item in unlabelled
+    ]
+
+
 def count_outdated(ledger: Ledger, jobs: Iterable[Job]) -> int:
     """Returns how many of the calls had a reply under another prompt, model or setting."""
     answered = {call[:4] for call in ledger.replies}
@@ -74,16 +91,20 @@ def expected_bills(
     inputs: dict[HostedAgent, list[int]] = {}
     for job in jobs:
         inputs.setdefault(job.agent, []).append(estimated_tokens(prompt_bytes(job.request)))
+    added: dict[str, list[int]] = {}  # By the endpoint's template and its tokeniser.
     outputs: dict[str, list[int]] = {}
     for call, entry in ledger.replies.items():
-        outputs.setdefault(call.agent, []).append(entry["usage"]["output"])
+        usage = entry["usage"]
+        added.setdefault(call.agent, []).append(
+            usage["input"] - estimated_tokens(entry["prompt_bytes"])
+        )
+        outputs.setdefault(call.agent, []).append(usage["output"])
     bills = {}
     for agent, counts in inputs.items():
         output = round(fmean(outputs.get(agent.name, [USUAL_REPLY_TOKENS])))
-        output = min(output, agent.max_tokens or output)
-        tariff = agent.tariff
-        cost = sum(tariff.cost(Usage(count, output)) for count in counts) if tariff else None
-        bills[agent] = len(counts), cost
+        prompt = max(1, round(fmean(counts) + fmean(added.get(agent.name, [0]))))
+        usage = Usage(prompt, min(output, agent.max_tokens or output))
+        bills[agent] = len(counts), agent.tariff and len(counts) * agent.tariff.cost(usage)
     return bills
 
 

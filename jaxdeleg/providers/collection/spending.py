@@ -1,6 +1,5 @@
 """Keeps the bill under a limit, by setting aside the most that each call can cost."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from jaxdeleg.providers.collection.ledger import Ledger
@@ -27,14 +26,6 @@ class SpendingLimit:
 
     def __init__(self, ledger: Ledger, most: float) -> None:
         self.ledger, self.most = ledger, most
-        self._added: Counter[str] = Counter()
-        self._longest: Counter[str] = Counter()
-
-    def observe(self, job: Job, usage: Usage) -> None:
-        """Learns from a reply how much its agent adds to prompts, and how much it writes."""
-        name = job.agent.name
-        self._added[name] = max(self._added[name], usage.input - prompt_bytes(job.request))
-        self._longest[name] = max(self._longest[name], usage.output)
 
     def allowance(self, job: Job, *, squeeze: bool) -> Allowance | None:
         """Returns None if the call could pass the limit.
@@ -46,7 +37,7 @@ class SpendingLimit:
         """
         agent, tariff = job.agent, job.agent.tariff
         assert tariff
-        inputs = prompt_bytes(job.request) + TEMPLATE_TOKENS + self._added[agent.name]
+        inputs = prompt_bytes(job.request) + TEMPLATE_TOKENS + self.ledger.most_added[agent.name]
         fixed = max(tariff.cost(Usage(inputs, cached=cached)) for cached in (0, inputs))
         left = self.most * (1 + _ROUNDING) - self.ledger.paid - self.ledger.unsure - fixed
         if left < 0:
@@ -54,7 +45,7 @@ class SpendingLimit:
         if not tariff.output:
             return Allowance(agent.max_tokens, fixed)
         cut_at = self.ledger.replies.get(job.call, {}).get("cut_at") or 0
-        least = max(_FEWEST_TOKENS, 2 * self._longest[agent.name], 4 * cut_at)
+        least = max(_FEWEST_TOKENS, 2 * self.ledger.longest[agent.name], 4 * cut_at)
         wanted = agent.max_tokens or max(DEFAULT_MAX_TOKENS, 4 * cut_at)
         tokens = int(min(wanted, left / tariff.output))
         if tokens < (min(least, wanted) if squeeze else wanted):

@@ -100,6 +100,8 @@ def parse_request(data: bytes) -> ChatRequest:
     if not isinstance(body, dict):
         raise Refusal(400, "The body must be a JSON object.")
     body = {name: value for name, value in body.items() if value is not None}
+    if not body.get("logprobs"):  # The policy may need them all the same.
+        body.pop("logprobs", None)
     for name in body.keys() - _SETTINGS - _OWN_FIELDS:
         raise Refusal(400, f"Unknown parameter: {quoted(name)}.", "unknown_parameter", param=name)
     messages = _field(body, "messages", list, "a list") or []
