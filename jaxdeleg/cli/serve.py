@@ -69,6 +69,8 @@ def serve(
     if log_prompts and log is None:
         raise InputError("--log-prompts needs --log FILE.jsonl")
     live_options.require_extra("serve")
+    import jax
+
     from jaxdeleg.providers.hosted import read_hosted
     from jaxdeleg.serve import load_policy
     from jaxdeleg.serve.server import listening
@@ -77,6 +79,8 @@ def serve(
     from jaxdeleg.serve.server.decision_log import DecisionLog
     from jaxdeleg.serve.server.gateway import Gateway
 
+    # Handing a step of the policy to another thread takes longer than the step.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     settings = Settings(
         key=os.environ.get(KEY_VARIABLE, "").strip(),
         deadline=seconds,

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxdeleg.env import Memoryless
 from jaxdeleg.errors import InputError
-from jaxdeleg.messages import listed, quoted
+from jaxdeleg.messages import listed, quoted, storable
 from jaxdeleg.serve.calls import Ask, Decision
 from jaxdeleg.serve.episode import LiveEpisode
 from jaxdeleg.serve.program import check_not_forked, compile_policy
@@ -173,7 +173,7 @@ class LivePolicy:
         """Begins an item for a caller that makes the calls itself. The arguments are `decide`'s."""
         index = 0
         if len(self.parts) > 1:
-            coin = random.Random(None if seed is None else str(seed))
+            coin = random.Random(None if seed is None else storable(str(seed)))
             (index,) = coin.choices(range(len(self.parts)), [part.share for part in self.parts])
         name, program = self.parts[index].name, self._programs[index]
         return LiveEpisode(name, program, self.roster, self._samples(available), features)

@@ -11,7 +11,8 @@ from jaxdeleg.tables.table import NO_ANSWER
 def replay(policy: LivePolicy, table: AnswerTable, item: int) -> Decision:
     """Decides the item at a position in a table, as if its rows were live replies.
 
-    In a table of scores alone, an agent's reply is its own name.
+    In a table of scores alone, an agent's reply is its own name. The coin of a policy that mixes
+    two is fixed by the item's text, as in the server, or else by its id.
     """
     taken: Counter[str] = Counter()
 
@@ -26,4 +27,5 @@ def replay(policy: LivePolicy, table: AnswerTable, item: int) -> Decision:
     rows = zip(table.agents, table.available[item].sum(-1).tolist(), strict=True)
     available = {agent: count for agent, count in rows if count and agent in policy.roster.index}
     features = None if table.features is None else table.features[item]
-    return policy.decide(ask, features=features, available=available, seed=table.items[item])
+    seed = (table.text is not None and table.text[item]) or table.items[item]
+    return policy.decide(ask, features=features, available=available, seed=seed)

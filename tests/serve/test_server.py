@@ -194,6 +194,31 @@ def test_served_decisions_and_bills_are_the_simulators(serve, name):
         assert decision["cost"] == pytest.approx(expected.spend)
 
 
+def test_a_question_keeps_the_coin_that_a_replay_gives_it(serve, table, choose, cascade):
+    texts = np.array([*map(question, table.items)], object)
+    table = replace(table, vocabulary=tuple("ABC"), text=texts)
+    mixed = LivePolicy.of(choose(table, (cascade(table), 0.5), (cascade(table, (2, 1, 0)), 0.5)))
+    served = serve(mixed, replaying(table))
+    parts = [served.decided(text)[1]["policy"] for text in texts]
+    assert parts == [replay(mixed, table, item).policy for item in range(len(texts))]
+    assert len(set(parts)) == 2
+
+
+def test_a_router_sees_the_question_and_the_clients_features(serve):
+    table = synthetic([0.7, 0.7], [1, 1], items=200, classes=3)
+    group = np.array(["law", "art"], object)[np.arange(200) % 2]
+    expert = np.stack([group == "law", group == "art"], 1)[..., None]
+    answer = np.where(expert, table.label[:, None, None], (table.label[:, None, None] + 1) % 3)
+    table = replace(table, answer=answer, score=expert.astype(np.float32), text=group + " today")
+    table = replace(table, vocabulary=tuple("ABC"), rule=AnswerRule("letter", "normal"))
+    table = table.with_features("text", {"size": np.ones(200)})
+    choice = jd.sweep(table, ["router"], cost_weights=[0.1], seeds=1).choice("router", 0.1)
+    served, own = serve(LivePolicy.of(choice)), {"jaxdeleg": {"features": {"size": 1}}}
+    for text, agent in zip(("law today", "art today"), table.agents, strict=True):
+        assert served.decided(text, extra_body=own)[1]["path"] == [agent]
+    assert served.decided("law today")[1]["route"] == "baseline"
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     "options",

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from functools import partial
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.providers.client import Client
@@ -75,13 +76,13 @@ class Gateway:
         request, inputs = exchange.request, self.policy.roster.features
         if not request.is_like_table(reads_json=self._rule.extract.startswith("json:")):
             return None
-        if not inputs:
-            return self.policy.start()
-        features = {GROUP: None, **(request.features or {}), TEXT: request.question}
+        text = request.question.strip()
+        features = {GROUP: None, **(request.features or {}), TEXT: text}
+        start = partial(self.policy.start, features, seed=text)  # A question keeps its coin.
         try:
             if any(feature.encoder for feature in inputs):
-                return await asyncio.to_thread(self.policy.start, features)
-            return self.policy.start(features)
+                return await asyncio.to_thread(start)
+            return start()
         except InputError:
             return None
 
