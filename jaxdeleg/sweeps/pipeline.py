@@ -21,10 +21,12 @@ from jaxdeleg.sweeps.grids import Variant
 from jaxdeleg.sweeps.plugins import blamed_on
 from jaxdeleg.sweeps.trial import Outcomes, Trial
 from jaxdeleg.tables import AnswerTable
-from jaxdeleg.tables.padding import pad, padded_size
-from jaxdeleg.tables.splits import SHARES, Split
+from jaxdeleg.tables.padding import HEADROOM, pad, padded_size
+from jaxdeleg.tables.splits import HELD_OUT_SHARE, MAX_HELD_OUT, Split
 
 SEEDS_ON_CPU = 5
+MAX_TRAINED = 100_000
+"""A padded learner gets at most so many training items, which are in random order."""
 HELD_OUT = ("validation", "test")
 
 
@@ -80,9 +82,10 @@ class Pipeline:
     ) -> Self:
         train, validation, test = (part.shape[1] for part in splits)
         scored = train + validation + test
-        held_out = max(math.ceil(SHARES[1] * padded_size(scored + 1)), validation, test)
+        usual = min(HELD_OUT_SHARE * padded_size(scored + 1), round(HEADROOM * MAX_HELD_OUT))
+        held_out = max(math.ceil(usual), validation, test)
         known = padded_size(scored + len(unlabelled) + 1)
-        trained = max(known - held_out, train + test + len(unlabelled))
+        trained = min(max(known - held_out, train + test + len(unlabelled)), MAX_TRAINED)
         room = {"train": trained, **dict.fromkeys(HELD_OUT, held_out)}
         weights = np.array(cost_weights, jax.dtypes.canonicalize_dtype(float))
         return cls(
@@ -112,8 +115,9 @@ class Pipeline:
         learner, reusable = variant.learner, _hashes_by_value(variant.learner)
         own, sizes, items = rows.known, None, self._shown(variant, items)
         if is_padded(learner):
-            sizes = np.int32(own.train.shape[1]), np.int32(own.validation.shape[1])
-            parts = self._padded(own.train, "train"), self._padded(own.validation, "validation")
+            train = own.train[:, :MAX_TRAINED]
+            sizes = np.int32(train.shape[1]), np.int32(own.validation.shape[1])
+            parts = self._padded(train, "train"), self._padded(own.validation, "validation")
             own = stages.Seed(own.value, *parts)
         known, name = stages.Known(items, sizes), (sizes is None, items.schema, rows.name)
         settings = {setting: values[rows.point] for setting, values in variant.traced.items()}

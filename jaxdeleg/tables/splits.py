@@ -8,7 +8,8 @@ from jaxtyping import Int
 from jaxdeleg.errors import InputError
 from jaxdeleg.tables.table import AnswerTable
 
-SHARES = (0.6, 0.2, 0.2)
+HELD_OUT_SHARE, MAX_HELD_OUT = 0.2, 25_000
+"""The validation and the test part each hold this share of the items, up to so many."""
 MIN_ITEMS = 10
 
 
@@ -27,6 +28,8 @@ class Split(NamedTuple):
 def split(table: AnswerTable, seed: int) -> Split:
     """Deals a table's scored items into three parts of about 60, 20 and 20 percent.
 
+    The last two stop growing at `MAX_HELD_OUT` items, and the rest train.
+
     Families of duplicates are dealt whole, and those of each size in fixed numbers. The parts
     therefore have the same sizes for every seed, which lets seeds share one compiled program.
 
@@ -44,11 +47,12 @@ def split(table: AnswerTable, seed: int) -> Split:
         )
     random = np.random.default_rng(seed)
     part_of_family = np.zeros(len(sizes), np.int8)
-    dealt = np.zeros(3)
+    dealt, held_out = np.zeros(3), min(HELD_OUT_SHARE, MAX_HELD_OUT / len(scored))
+    shares = np.array([1 - 2 * held_out, held_out, held_out])
     for size in np.flatnonzero(np.bincount(sizes))[::-1]:
         if size:
             families = random.permutation(np.flatnonzero(sizes == size))
-            counts = _apportion(len(families), size, dealt)
+            counts = _apportion(len(families), size, dealt, shares)
             part_of_family[families] = np.repeat(np.arange(3), counts)
             dealt += counts * size
     order = random.permutation(len(scored))
@@ -66,9 +70,9 @@ def folds(table: AnswerTable, count: int) -> list[Int[np.ndarray, " item"]]:
     return [scored[fold[family] == index].astype(np.int32) for index in range(count)]
 
 
-def _apportion(families: int, size: int, dealt: np.ndarray) -> np.ndarray:
+def _apportion(families: int, size: int, dealt: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Returns how many families of one size each part gets, to bring it closest to its share."""
-    wanted = np.array(SHARES) * (dealt.sum() + families * size)
+    wanted = shares * (dealt.sum() + families * size)
     lacking = np.maximum(wanted - dealt, 0)
     exact = families * lacking / lacking.sum()
     counts = np.floor(exact).astype(int)

@@ -26,12 +26,12 @@ from jaxdeleg.sweeps.stages import Fitted, Seed
 from jaxdeleg.sweeps.verdict.plays import Played, Plays
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.gaps import unrecorded
-from jaxdeleg.tables.splits import Split, folds
+from jaxdeleg.tables.splits import MAX_HELD_OUT, Split, folds
 
 LADDER = (0.003, 0.006, 0.012, 0.02, 0.035, 0.06, 0.1, 0.17, 0.3, 0.45, 0.7, 1.2)
 FOLDS = 5
 MAX_ITEMS = 50_000
-"""A larger table is judged on so many of its items. All of them still train."""
+"""A larger table is judged on as many folds as hold about so many items."""
 
 
 class CrossFit(NamedTuple):
@@ -57,9 +57,9 @@ class _Batch(NamedTuple):
 def cross_fit(result: SweepOutcomes) -> CrossFit:
     """Fits and plays every offline learner of a sweep."""
     table, pipeline = result.table, result.pipeline
-    dealt, items, missing = folds(table, FOLDS), items_of(table), unrecorded(table)
-    ends = np.cumsum([len(fold) for fold in dealt])
-    judged = [fold for fold in np.split(np.concatenate(dealt)[:MAX_ITEMS], ends) if len(fold)]
+    items, missing = items_of(table), unrecorded(table)
+    dealt = folds(table, max(FOLDS, math.ceil(np.count_nonzero(table.scored) / MAX_HELD_OUT)))
+    judged = dealt[: max(MAX_ITEMS // len(dealt[-1]), 1)]
     weights = np.union1d(LADDER, result.cost_weights)
     chosen = {name: pair for name, pair in result.chosen.items() if not result.trials[name].online}
 
@@ -88,11 +88,11 @@ def cross_fit(result: SweepOutcomes) -> CrossFit:
 
 def _without_each_fold(dealt: list[np.ndarray], count: int, splits: Split) -> Seed:
     """Gives the parts the sweep's sizes, for which an item or two is dropped or repeated."""
-    train, validation = [], []
+    train, validation, size = [], [], splits.validation.shape[1]
     for index in range(count):
-        first, *others = dealt[index + 1 :] + dealt[:index]
-        train.append(np.resize(np.concatenate(others), splits.train.shape[1]))
-        validation.append(np.resize(first, splits.validation.shape[1]))
+        known = np.concatenate(dealt[index + 1 :] + dealt[:index])
+        train.append(np.resize(known[size:], splits.train.shape[1]))
+        validation.append(np.resize(known, size))
     return Seed(np.arange(count, dtype=np.uint32), np.stack(train), np.stack(validation))
 
 

@@ -61,8 +61,8 @@ def test_a_rungs_costs_and_calls_are_those_of_its_own_policy():
 
 
 def test_a_large_table_is_judged_on_a_part(monkeypatch):
-    monkeypatch.setattr(crossfit, "MAX_ITEMS", 1500)
-    assert swept().savings().items == 1500
+    monkeypatch.setattr(crossfit, "MAX_ITEMS", 1700)
+    assert swept().savings().items == 1600
 
 
 @struct.dataclass
@@ -188,3 +188,12 @@ def test_unlabelled_items_make_a_better_policy():
 
     tables = [partly_labelled(TABLE.take(np.roll(np.arange(4000), 200 * k)), 200) for k in range(6)]
     assert np.mean([utility(table) - utility(table.take(table.scored)) for table in tables]) > 0.002
+
+
+def test_the_work_on_a_very_large_table_stops_growing():
+    table = synthetic([0.9, 0.9], [1, 10], items=200_000)
+    result = jd.sweep(table, ["best-single"], cost_weights=[0.1], seeds=1)
+    assert [part.shape[1] for part in result.splits] == [150_000, 25_000, 25_000]
+    assert result.pipeline.room == {"train": 100_000, "validation": 28_000, "test": 28_000}
+    savings = result.savings("agent-1")
+    assert (savings.items, savings.saving) == (50_000, pytest.approx(0.9))
