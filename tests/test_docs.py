@@ -156,6 +156,8 @@ class Reader:
             case ["srun", *_]:
                 started = words[words.index("jaxdeleg") :]
                 self._command([each for each in started if each != "--distributed"], stopped)
+            case ["jaxdeleg", "run", "table", *_]:  # Its shape would compile DQN once more.
+                self._jaxdeleg([*words, "--policies", "best-single"], status=0)
             case ["jaxdeleg", "serve", *_]:
                 with mock.patch("uvicorn.Server.main_loop"), mock.patch("gc.freeze"):
                     self._jaxdeleg([*words, "--port", "0"], status=0)

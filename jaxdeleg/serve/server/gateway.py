@@ -14,6 +14,7 @@ from jaxdeleg.providers.prompts import request_for
 from jaxdeleg.serve.calls import Reply
 from jaxdeleg.serve.episode import LiveEpisode
 from jaxdeleg.serve.live import LivePolicy
+from jaxdeleg.serve.program import Program
 from jaxdeleg.serve.server.breaker import Breaker
 from jaxdeleg.serve.server.exchange import BASELINE, Answered, Exchange
 from jaxdeleg.serve.server.metrics import Metrics
@@ -40,7 +41,7 @@ class Gateway:
         self.metrics = Metrics(self.breakers)
         self._rule = policy.roster.rule
         self._saved = {agent.name: agent for agent in policy.roster.agents}
-        self._settles_at_once: dict[str, bool] = {}
+        self._settles_at_once: dict[Program, bool] = {}
 
     async def decide(self, exchange: Exchange, relay: Relay | None) -> None:
         """Fills in the exchange. With a relay, a call whose reply is sure to win is streamed.
@@ -114,9 +115,9 @@ class Gateway:
     def _settles(self, episode: LiveEpisode, name: str) -> bool:
         if episode.step or episode.features is not None:
             return episode.settles(name)
-        if episode.name not in self._settles_at_once:  # All requests begin alike.
-            self._settles_at_once[episode.name] = episode.settles(name)
-        return self._settles_at_once[episode.name]
+        if episode.program not in self._settles_at_once:  # All requests begin alike.
+            self._settles_at_once[episode.program] = episode.settles(name)
+        return self._settles_at_once[episode.program]
 
     async def _ask(self, exchange: Exchange, name: str, relay: Relay | None) -> Answered | None:
         """Makes one call and notes its outcome in the exchange. Returns None if it failed."""
