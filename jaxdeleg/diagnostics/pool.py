@@ -113,7 +113,10 @@ def diagnose(table: AnswerTable, cost_weight: float = 0.02, *, seed: int = 0) ->
         A row for each agent in `agents`, and figures for the whole pool.
 
     Example:
-
+        >>> import jaxdeleg as jd
+        >>> table = jd.tables.synthetic([0.6, 0.9], cost=[1, 10], items=200)
+        >>> jd.diagnose(table).agents.cost.sort_index().tolist()
+        [1.0, 10.0]
     """
     check_number("cost_weight", cost_weight, 0)
     table, notes = _excerpt(table, seed)

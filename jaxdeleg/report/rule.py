@@ -54,7 +54,7 @@ class _Question(NamedTuple):
 
 def distil(
     table: AnswerTable,
-    paid_at: Int[np.ndarray, "item agent sample"],
+    paid_at: Int[np.ndarray, "traced agent sample"],
     score: Float[np.ndarray, " item"],
     sees_features: bool = False,
 ) -> tuple[Branch, ...]:

@@ -113,6 +113,15 @@ def load_policy(
     Raises:
         InputError: If the files are missing, changed or of a later release, or the policy was
             fitted for other agents, classes or prices (by more than 1%).
+
+    Example:
+        >>> import jaxdeleg as jd
+        >>> table = jd.tables.synthetic([0.6, 0.9], cost=[1, 10], items=200)
+        >>> result = jd.sweep(table, ["best-single"], cost_weights=[0.0, 1.0], seeds=2)
+        >>> folder = jd.serve.save_policy(result.choice("best-single", 0.0), "policy")
+        >>> decision = jd.load_policy(folder).decide(lambda agent: "2")
+        >>> decision.answer, decision.asked, decision.spend
+        ('2', ('agent-1',), 10.0)
     """
     check_not_forked()
     with accessing(folder := as_path(folder, "the folder")):

@@ -67,9 +67,19 @@ def sweep(
         checkpoint: A folder in which finished chunks are saved, and from which they are resumed.
         progress: Called with a policy's name, its finished seeds and their total.
 
+    Returns:
+        The fitted policies and their outcome on every held-out item.
+
     Raises:
         InputError: If a setting is out of range, the table does not support the sweep, a policy
             fails, or the checkpoint is that of another sweep.
+
+    Example:
+        >>> import jaxdeleg as jd
+        >>> table = jd.tables.synthetic([0.6, 0.9], cost=[1, 10], items=200)
+        >>> result = jd.sweep(table, ["best-single"], cost_weights=[0.0, 1.0], seeds=2)
+        >>> result.results().cost.tolist()  # When cost counts, the cheap agent is the better one.
+        [10.0, 10.0, 1.0, 1.0]
     """
     weights, seeds = checked_weights(cost_weights), checked_seeds(seeds)
     check_table(table)

@@ -80,6 +80,16 @@ class SweepOutcomes:
         best-single, or else the last policy. `fallback` is the share of seeds in which a learner
         lost to best-single on validation items and was replaced by it. `online` policies learn
         from test labels as they go, so they come last and are never recommended.
+
+        Args:
+            versus: The policy that `gain` is measured against.
+
+        Example:
+            >>> import jaxdeleg as jd
+            >>> table = jd.tables.synthetic([0.6, 0.9], cost=[1, 10], items=200)
+            >>> result = jd.sweep(table, ["best-single"], cost_weights=[0.0, 1.0], seeds=2)
+            >>> result.summary()[["cost_weight", "cost"]].to_numpy().tolist()
+            [[0.0, 10.0], [1.0, 1.0]]
         """
         versus = versus or ("best-single" if "best-single" in self.trials else [*self.trials][-1])
         reference = self.utility(versus)

@@ -65,8 +65,22 @@ def load_results(
     Its `attrs` hold the record: `table` (with `hash`), `learners`, `grid`, `cost_weights`, `seeds`
     and `environment` (versions and device), among others.
 
+    Args:
+        folder: Where the results were saved.
+        part: Which of the saved tables to read.
+
+    Returns:
+        The table, with the record of the run in its `attrs`.
+
     Raises:
         InputError: If a file is missing or damaged, or of another version.
+
+    Example:
+        >>> import jaxdeleg as jd
+        >>> table = jd.tables.synthetic([0.6, 0.9], cost=[1, 10], items=200)
+        >>> result = jd.sweep(table, ["best-single"], cost_weights=[0.0, 1.0], seeds=2)
+        >>> jd.load_results(result.save("results")).attrs["seeds"]
+        [0, 1]
     """
     if not isinstance(part, str) or part not in PARTS:
         raise InputError(f"the part {quoted(part)} is not one of {listed(PARTS)}")
