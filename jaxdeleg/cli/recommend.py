@@ -43,14 +43,14 @@ def recommend(
     from jaxdeleg.report.folder import rewrite
     from jaxdeleg.report.ladder_file import load_ladder
     from jaxdeleg.report.text_tables import Overview
-    from jaxdeleg.sweeps.verdict import comparison
     from jaxdeleg.sweeps.verdict.goal import Goal
+    from jaxdeleg.sweeps.verdict.recommend import recommend as verdict
 
     run = as_path(run, "the run")
     overview, ladder = Overview.read(run), load_ladder(run)
     kept = ("baseline", "margin", *(("budget", "max_latency") if row is None else ()))
     goal = Goal(**_figures(overview.record, kept, run) | wanted)
-    savings = comparison.recommend(ladder, goal, row)
+    savings = verdict(ladder, goal, row)
     with output_folder(out, resume=False) as folder:
         written = publish(folder, lambda draft: rewrite(run, overview, savings, draft))
     show_verdict(overview.notes(savings), savings)

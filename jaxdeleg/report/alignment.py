@@ -66,7 +66,7 @@ def _aligned(table: AnswerTable, roster: Roster) -> AnswerTable:
     codes = _codes(table, roster)
     answer, available = codes[cells(table.answer, NO_ANSWER)], cells(table.available, False)
     stated = np.float32(np.nan) if table.confidence is None else cells(table.confidence, np.nan)
-    usual = np.float32([agent.usual_confidence for agent in roster.agents])[:, None]
+    usual = np.array([agent.usual_confidence for agent in roster.agents], np.float32)[:, None]
     replied = answer != NO_ANSWER if roster.has_answers else available
     return replace(
         table,

@@ -15,10 +15,10 @@ from jaxdeleg.serve import LivePolicy
 from jaxdeleg.sweeps.trial import Outcomes
 from jaxdeleg.sweeps.verdict.baselines import Soloists
 from jaxdeleg.sweeps.verdict.bounds import effective_items, lower_bound
-from jaxdeleg.sweeps.verdict.comparison import saving_of, usual_latency
 from jaxdeleg.sweeps.verdict.goal import Goal
 from jaxdeleg.sweeps.verdict.groups import by_group, clear_losses
-from jaxdeleg.sweeps.verdict.recall import class_weights, hides_rare_classes
+from jaxdeleg.sweeps.verdict.recall import RECALL_NOTE, class_weights, hides_rare_classes
+from jaxdeleg.sweeps.verdict.terms import blend, saving_of, usual_latency
 from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.description import notes as table_notes
 from jaxdeleg.tables.gaps import is_crowd
@@ -146,17 +146,14 @@ def evaluate(
             "asks for. The bounds allow for any outcome there."
         )
     *parts, base = (_on(known, outcomes) for outcomes in (*parts, alone.outcomes))
-    own = jax.tree.map(lambda *leaves: np.average(leaves, 0, shares), *parts)
+    own = blend(parts, shares)
     differences = np.zeros(len(known))
     differences[known] = own.score - base.score
     weights = [np.ones(len(known))]
     if hides_rare_classes(table.label, float(base.score.mean())):
         weights.append(class_weights(table.label))
         recall = points(np.average(differences[known], weights=weights[1][known]))
-        notes.append(
-            "One class is so common that the margin must hold for the mean recall over classes "
-            f"too, which differs by {recall} points."
-        )
+        notes.append(f"{RECALL_NOTE} That differs by {recall} points.")
     lows, highs = zip(*(_bounds(differences, known, w, table) for w in weights), strict=True)
 
     table = table.take(known)

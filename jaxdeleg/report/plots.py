@@ -73,7 +73,8 @@ def _ladder_points(savings: Savings) -> pd.DataFrame:
 
 def _draw_verdict(axes: Axes, savings: Savings, ladder: pd.DataFrame) -> list[tuple[Any, str]]:
     """Draws the baseline, the margin, and the recommendation on its ladder; returns their keys."""
-    level, keys = savings.baseline_accuracy, []
+    level = savings.baseline_accuracy
+    keys: list[tuple[Any, str]] = []
     if len(ladder):
         line = axes.plot(ladder.cost, ladder.accuracy, ".-", c=INK, lw=1, ms=4, zorder=4)
         keys.append((line[0], "the verdict's ladder"))

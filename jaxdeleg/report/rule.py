@@ -128,9 +128,8 @@ def _leaves(
         return whole
 
     def impurity(question: _Question) -> float:
-        return sum(
-            _impurity(np.bincount(move[rows[side]])) for side in (question.holds, ~question.holds)
-        )
+        sides = move[rows[question.holds]], move[rows[~question.holds]]
+        return sum(float(_impurity(np.bincount(side))) for side in sides)
 
     if (best := min(seen.questions(rows, move[rows]), key=impurity, default=None)) is None:
         return whole
@@ -156,7 +155,7 @@ def _impurity(counts: np.ndarray) -> np.ndarray:
 def _best_threshold(numbers: np.ndarray, move: np.ndarray) -> str | None:
     """Returns the shortest decimal in the gap between numbers that best tells the moves apart."""
     order = np.argsort(numbers)
-    rising, below = np.float64(numbers[order]), np.eye(move.max() + 1)[move[order]].cumsum(0)
+    rising, below = numbers[order].astype(float), np.eye(move.max() + 1)[move[order]].cumsum(0)
     if not (gaps := np.flatnonzero(np.diff(rising))).size:
         return None
     gap = gaps[(_impurity(below[gaps]) + _impurity(below[-1] - below[gaps])).argmin()]

@@ -9,11 +9,14 @@ import pandas as pd
 
 from jaxdeleg.errors import InputError
 from jaxdeleg.formatting import amount, percent, points
-from jaxdeleg.messages import counted
+from jaxdeleg.messages import counted, listed
 from jaxdeleg.serve.codec import encode
 from jaxdeleg.serve.live import parts_of
 from jaxdeleg.sweeps import Savings, SweepResult
 from jaxdeleg.sweeps.result_files import load_results, record_of
+
+_RECORDED = ("table", "split", "seeds", "left_out", "notes", "environment")
+_SUMMARISED = ("asks", "online", "fallback")
 
 
 class Grid(NamedTuple):
@@ -44,8 +47,11 @@ class Overview:
     def read(cls, folder: Path) -> Self:
         """Returns the overview of a finished run."""
         summary = load_results(folder, "summary")
-        record, summary.attrs = summary.attrs, {}
-        return cls(record, summary)  # type: ignore[arg-type]
+        record, summary.attrs = {str(key): value for key, value in summary.attrs.items()}, {}
+        lacking = [name for name in _RECORDED if name not in record]
+        if lacking := lacking + [name for name in _SUMMARISED if name not in summary]:
+            raise InputError(f"{folder}: its run.json or summary.csv lacks {listed(lacking)}")
+        return cls(record, summary)
 
     @property
     def sizes(self) -> str:

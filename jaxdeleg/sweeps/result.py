@@ -11,9 +11,9 @@ import pandas as pd
 from jaxdeleg.sweeps import curves
 from jaxdeleg.sweeps.outcomes import SweepOutcomes
 from jaxdeleg.sweeps.result_files import save_results
-from jaxdeleg.sweeps.verdict.comparison import recommend
 from jaxdeleg.sweeps.verdict.goal import Goal
 from jaxdeleg.sweeps.verdict.ladder import Ladder
+from jaxdeleg.sweeps.verdict.recommend import recommend
 from jaxdeleg.sweeps.verdict.savings import Savings
 
 

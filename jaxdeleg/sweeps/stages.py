@@ -28,7 +28,7 @@ class Known(NamedTuple):
     """
 
     items: Items
-    sizes: tuple[Int[Array, ""], Int[Array, ""]] | None
+    sizes: tuple[Any, Any] | None
 
 
 class Seed(NamedTuple):

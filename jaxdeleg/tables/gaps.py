@@ -8,7 +8,7 @@ worst of the few rows that the other agents lack.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool
@@ -39,7 +39,7 @@ class Gaps:
 
     @classmethod
     def of(cls, table: AnswerTable) -> Self:
-        def by_agent(missing: np.ndarray) -> dict[str, float]:
+        def by_agent(missing: Any) -> dict[str, float]:
             return _lacking(table, missing[table.scored].mean(0))
 
         if table.available.all():

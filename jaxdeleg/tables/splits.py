@@ -44,6 +44,11 @@ def split(table: AnswerTable, seed: int) -> Split:
         raise InputError(
             f"{table.name}: too small to split into train, validation and test items: it has "
             f"{distinct} distinct items with a label or score, and needs {MIN_ITEMS}"
+            + (
+                "; without labels, name an agent to agree with in --reference"
+                * table.has_answers
+                * (not distinct)
+            )
         )
     random = np.random.default_rng(seed)
     part_of_family = np.zeros(len(sizes), np.int8)

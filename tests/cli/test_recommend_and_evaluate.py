@@ -163,3 +163,16 @@ def test_missing_rows_neither_prove_nor_break_the_margin(evaluate):
     status, found = evaluate(frame[~failed], "--json")
     assert (status, found["status"], found["unknown"]) == (0, "unclear", failed.sum())
     assert "there are none of 'small'" in evaluate(frame[frame.agent != "small"])[1].refusal
+
+
+def test_a_table_without_labels_needs_a_reference_which_the_policy_remembers(command, tmp_path):
+    rows(0).drop(columns="label").to_csv(tmp_path / "old.csv", index=False)
+    rows(1).drop(columns="label").to_csv(tmp_path / "new.csv", index=False)
+    run = "run", "old.csv", "--policies", "cascade,best-single", "--seeds", 4, "--out", "out"
+    assert "--reference" in command(tmp_path, *run).refusal
+    assert command(tmp_path, *run, "--reference", "large", "--margin", 0.1).status == 0
+    said = figures(tmp_path / "out")
+    assert (said["status"], said["reference"]) == ("shown", "large")
+    found = json.loads(command(tmp_path, "evaluate", "out/policy", "new.csv", "--json").out)
+    assert (found["margin"], found["baseline_accuracy"]) == (0.1, 1)
+    assert found["accuracy"] == pytest.approx(said["accuracy"], abs=0.015)

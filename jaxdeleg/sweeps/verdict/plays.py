@@ -74,7 +74,9 @@ class Plays:
 
     def work(self, call: Call, items: Items, rows: np.ndarray) -> tuple[Outcomes, Any]:
         positions, fitted = _stacked([self._rows[row] for row in rows])
-        return self._pipeline.play(self.variant, call, items, np.uint32(rows), positions, fitted)
+        return self._pipeline.play(
+            self.variant, call, items, rows.astype(np.uint32), positions, fitted
+        )
 
     def gathered(self, outcomes: Outcomes, paid_at: np.ndarray) -> Played:
         """Turns the rows' results into arrays by cost weight and item."""

@@ -5,6 +5,9 @@ from jaxtyping import Float, Int
 
 NEAR = 0.1
 """Always naming the commonest class comes near the baseline if it is at most this far behind."""
+RECALL_NOTE = (
+    "One class is so common that the margin must hold for the mean recall over classes too."
+)
 
 
 def hides_rare_classes(labels: Int[np.ndarray, " item"], baseline_accuracy: float) -> bool:

@@ -1,4 +1,6 @@
+import runpy
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -197,3 +199,12 @@ def test_the_work_on_a_very_large_table_stops_growing():
     assert result.pipeline.room == {"train": 100_000, "validation": 28_000, "test": 28_000}
     savings = result.savings("agent-1")
     assert (savings.items, savings.saving) == (50_000, pytest.approx(0.9))
+
+
+def test_the_whole_procedure_rarely_ships_a_policy_outside_the_margin():
+    """A few of the tables of `benchmarks.guarantee`, each with a cheap agent just outside."""
+    simulate = runpy.run_path(Path(__file__).parents[3] / "benchmarks/guarantee.py")["trial"]
+    sizes = {"items": 2000, "new_items": 30_000}
+    trials = [simulate(seed, ["cascade"], **sizes) for seed in range(0, 90, 3)]
+    assert sum(trial["shown"] for trial in trials) >= 20
+    assert sum(trial["broken"] for trial in trials) <= 3

@@ -10,9 +10,9 @@ from jaxdeleg.formatting import amount, percent, points
 from jaxdeleg.sweeps import sweep
 from jaxdeleg.sweeps.trial import Outcomes
 from jaxdeleg.sweeps.verdict.budget import best_within
-from jaxdeleg.sweeps.verdict.comparison import recommend
 from jaxdeleg.sweeps.verdict.goal import Goal
 from jaxdeleg.sweeps.verdict.ladder import Ladder
+from jaxdeleg.sweeps.verdict.recommend import recommend
 from jaxdeleg.sweeps.verdict.rung import Rung
 from jaxdeleg.tables.gaps import Gaps
 from jaxdeleg.tables.generator import synthetic
@@ -196,3 +196,9 @@ def test_figures_read_as_people_write_them():
     ]
     assert [*map(percent, [0, 0.004, 0.43, 0.9999, 1])] == ["0%", "0.4%", "43%", "99.9%", "100%"]
     assert [*map(points, [-0.0001, -0.0126, 0.02])] == ["+0.0", "-1.3", "+2.0"]
+
+
+def test_a_saving_that_the_costs_leave_in_doubt_is_not_shipped():
+    rungs = ladder(2000, [(0.0, 0.1)], differ=0)
+    rungs.rungs[0].outcomes.cost[0] = 1500
+    assert verdict(rungs).is_baseline
