@@ -4,8 +4,8 @@ After each step, the replies so far are split by a few questions until they tell
 move. The branches never overlap. For a cascade the questions are its own thresholds.
 """
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -19,7 +19,7 @@ MAX_QUESTIONS = 3
 """The most conditions on one branch."""
 MAX_STEPS = 5
 MAX_CATEGORIES = 12
-LEAST_SHARE = 0.01
+LEAST_SHARE = 0.015
 """A question must explain the move on this share of all items, and one that is exact needs none."""
 
 
@@ -46,10 +46,19 @@ class Branch:
         return sum(branch.followed for branch in self.branches) if self.ask else self.share
 
 
+class _Condition(NamedTuple):
+    """As in "its confidence is", "below", "0.5". It can `replace` an earlier, looser one."""
+
+    subject: str
+    relation: str
+    value: str
+    replace: bool = True
+
+
 class _Question(NamedTuple):
     holds: Bool[np.ndarray, " item"]
-    yes: str
-    no: str
+    yes: _Condition
+    no: _Condition
 
 
 def distil(
@@ -70,9 +79,17 @@ def distil(
             ask = tuple(table.agents[agent] for agent in np.flatnonzero(moves[usual]))
             later = tuple(grow(own, step + 1)) if ask and step < MAX_STEPS else ()
             share, accuracy = len(own) / len(paid_at), float(score[own].mean())
-            yield Branch(" and ".join(conditions), ask, share, accuracy, later)
+            yield Branch(_in_words(conditions), ask, share, accuracy, later)
 
     return tuple(grow(np.arange(len(paid_at)), 0))
+
+
+def _in_words(conditions: Sequence[_Condition]) -> str:
+    parts: dict[str, dict[Hashable, str]] = defaultdict(dict)
+    for subject, relation, value, replace in conditions:
+        parts[subject][relation if replace else (relation, value)] = f"{relation} {value}".strip()
+    clauses = (f"{subject} {' and '.join(own.values())}" for subject, own in parts.items())
+    return " and ".join(clause.strip() for clause in clauses)
 
 
 class _Seen:
@@ -83,45 +100,65 @@ class _Seen:
     ) -> None:
         agents, samples = np.nonzero(paid[0])
         answers = table.answer[items[:, None], agents, samples]
-        self.categories: list[tuple[np.ndarray, str, str]] = []
+        self.categories: list[tuple[np.ndarray, str, str, str]] = []
         self.numbers: list[tuple[np.ndarray, str]] = []
         if table.has_answers and len(agents) > 1:
             votes = np.array([_agreement(row) for row in answers.tolist()])
-            self.categories.append((votes, "{}", "it is not so that {}"))
+            self.categories.append((votes, "", "", "it is not so that"))
         if sees_features and table.group is not None:
             groups = np.array([f"“{name}”" for name in table.group[items]])
-            self.categories.append((groups, "the group is {}", "the group is not {}"))
-        words = np.array(
-            [*(f"“{name[:40]}”" for name in table.classes), "something else", "nothing"]
-        )
+            self.categories.append((groups, "the group", "is", "is not"))
+        words = [*(f"“{name[:40]}”" for name in table.classes), "something else", "nothing"]
         for column in range(len(agents))[:MAX_CATEGORIES]:
-            name = table.agents[agents[column]].replace("{", "{{").replace("}", "}}")
-            name += f" (sample {samples[column] + 1})" * bool(samples[column])
+            sample = f" (sample {samples[column] + 1})" * bool(samples[column])
+            name = table.agents[agents[column]] + sample
+            name, whose = ("it", "its") if len(agents) == 1 else (name, f"{name}'s")
             if table.confidence is not None:
                 stated = np.nan_to_num(table.confidence[items, agents[column], samples[column]])
                 is_empty = table.has_answers & (answers[:, column] == NO_ANSWER)
-                self.numbers.append((np.where(is_empty, 0, stated), f"{name}'s confidence is {{}}"))
+                self.numbers.append((np.where(is_empty, 0, stated), f"{whose} confidence is"))
             if table.has_answers:
-                said = words[np.minimum(answers[:, column], table.num_classes)]
-                self.categories.append((said, f"{name} says {{}}", f"{name} does not say {{}}"))
+                said = np.array(words)[np.minimum(answers[:, column], table.num_classes)]
+                self.categories.append((said, name, "says", "does not say"))
 
     def questions(self, rows: np.ndarray, move: np.ndarray) -> Iterator[_Question]:
-        """Yields the best threshold of each number, and each common value of the rest."""
-        for numbers, words in self.numbers:
+        """Yields the best threshold of each number, and some sets of values of each category."""
+        for numbers, subject in self.numbers:
             if (cut := _best_threshold(numbers[rows], move)) is not None:
-                sides = (words.format(f"{side} {cut}") for side in ("at least", "below"))
+                sides = (_Condition(subject, side, cut) for side in ("at least", "below"))
                 yield _Question(numbers[rows] >= float(cut), *sides)
-        for values, yes, no in self.categories:
-            common = Counter(values[rows].tolist()).most_common(MAX_CATEGORIES)
-            for value, _ in common if len(common) > 1 else ():
-                other = common[value == common[0][0]][0]
-                opposite = yes.format(other) if len(common) == 2 else no.format(value)
-                yield _Question(values[rows] == value, yes.format(value), opposite)
+        for values, subject, yes, no in self.categories:
+            names, value = np.unique(values[rows], return_inverse=True)
+            for chosen in _likely_sets(value, move):
+                inside, outside = (_either(names[side].tolist()) for side in (chosen, ~chosen))
+                opposite = _Condition(subject, no, inside, replace=False)
+                if np.count_nonzero(~chosen) <= max(np.count_nonzero(chosen), 1 + (not subject)):
+                    opposite = _Condition(subject, yes, outside)
+                yield _Question(chosen[value], _Condition(subject, yes, inside), opposite)
+
+
+def _likely_sets(value: np.ndarray, move: np.ndarray) -> Iterator[Bool[np.ndarray, " value"]]:
+    """Yields each common value alone, and for each move the values that mostly lead to it."""
+    counts = np.zeros((value.max() + 1, move.max() + 1))
+    np.add.at(counts, (value, move), 1)
+    places, usual = np.arange(len(counts)), counts.argmax(1)
+    singles = (places == place for place in np.argsort(-counts.sum(1))[:MAX_CATEGORIES])
+    for chosen in (*singles, *(usual == own for own in np.unique(usual))):
+        if not chosen.all() and np.count_nonzero(chosen) <= MAX_CATEGORIES:
+            yield chosen
+
+
+def _either(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} or {names[-1]}"
 
 
 def _leaves(
-    seen: _Seen, move: np.ndarray, rows: np.ndarray, least: float, conditions: tuple[str, ...]
-) -> list[tuple[tuple[str, ...], np.ndarray]]:
+    seen: _Seen,
+    move: np.ndarray,
+    rows: np.ndarray,
+    least: float,
+    conditions: tuple[_Condition, ...],
+) -> list[tuple[tuple[_Condition, ...], np.ndarray]]:
     """Splits the rows greedily, and keeps a split only if it explains enough more moves."""
     whole = [(conditions, rows)]
     if len(conditions) == MAX_QUESTIONS or not (errors := _errors(move[rows])):

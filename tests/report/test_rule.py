@@ -24,8 +24,8 @@ def test_a_threshold_near_one_gets_the_digits_that_tell_the_branches_apart():
     )
     first = rule(replace(TABLE, confidence=confidence), slice(None), confidence[:, 0, 0] < 0.99995)
     assert [(branch.condition, branch.ask) for branch in first.branches] == [
-        ("agent-0's confidence is at least 0.99994", ()),
-        ("agent-0's confidence is below 0.99994", ("agent-1",)),
+        ("its confidence is at least 0.99994", ()),
+        ("its confidence is below 0.99994", ("agent-1",)),
     ]
     assert first.followed == pytest.approx(1)
 
@@ -52,3 +52,22 @@ def test_a_move_that_nothing_explains_gets_no_condition_and_the_rule_says_what_i
     first = rule(TABLE, slice(None), coin)
     assert [branch.condition for branch in first.branches] == [""]
     assert first.followed == pytest.approx(1 - coin.mean())
+
+
+def test_a_range_is_said_once_and_groups_that_go_one_way_are_listed_together():
+    confidence = np.float32(np.random.default_rng(0).choice([0.1, 0.5, 0.9], (600, 3, 1)))
+    first = rule(replace(TABLE, confidence=confidence), slice(None), confidence[:, 0, 0] == 0.5)
+    (between,) = (branch.condition for branch in first.branches if branch.ask)
+    assert sorted(between.removeprefix("its confidence is ").split(" and ")) == [
+        "at least 0.3",
+        "below 0.7",
+    ]
+
+    table = replace(TABLE, group=np.array(list("abcde") * 120, object))
+    paid_at = np.full(table.answer.shape, -1)
+    paid_at[np.arange(600), np.isin(table.group, ["b", "d"]).astype(int)] = 0
+    found = {branch.ask: branch.condition for branch in distil(table, paid_at, np.ones(600), True)}
+    assert found == {
+        ("agent-0",): "the group is not “b” or “d”",
+        ("agent-1",): "the group is “b” or “d”",
+    }
