@@ -115,7 +115,9 @@ class Savings:
         elif self.reference is not None:
             goal += f" in agreement with {self.reference}"
         if self.status == "shown":
-            return f"{goal[0].upper()}{goal[1:]} for {percent(self.saving)} less: {self._bill}."
+            saved = f", saving {amount(1000 * (self.baseline_cost - self.cost))}" * self.priced
+            less = f"for {percent(self.saving)} less: {self._bill}{saved}."
+            return f"{goal[0].upper()}{goal[1:]} {less}"
         if self.status == "too few items":
             return (
                 f"Too few items to tell: {counted(self.items, 'item')} cannot show that a cheaper "
@@ -123,14 +125,19 @@ class Savings:
             )
         if self.is_baseline:
             return f"No saving: no cheaper policy was found to be {goal}."
-        return f"No saving: this policy is not shown to be both cheaper and {goal}."
+        return f"No saving within the margin: this policy is not shown to be cheaper and {goal}."
 
     @property
     def details(self) -> list[str]:
         """The sentences after the headline."""
         sentences = []
+        is_too_slow = (self.baseline_latency_p95 or 0) > (self.max_latency or np.inf)
+        if is_too_slow and self.status != "shown":
+            sentences.append("The baseline is too slow, so the best that is quick enough is taken.")
         if not self.is_baseline:
-            sentences += [f"It takes {self._bill}."] * (self.status != "shown") + [self._quality]
+            sentences += [f"It {'costs' if self.priced else 'makes'} {self._bill}."] * (
+                self.status != "shown"
+            ) + [self._quality]
         if self.budget is not None:
             over = ", which is over it" if self.cost > self.budget * (1 + 1e-6) else ""
             unasked = f", asking nobody on {percent(self.unasked)} of items" if self.unasked else ""
@@ -158,12 +165,7 @@ class Savings:
     @property
     def _bill(self) -> str:
         own, base = amount(1000 * self.cost), amount(1000 * self.baseline_cost)
-        if not self.priced:
-            return f"{own} calls instead of {base} for 1,000 items"
-        saved = 1000 * (self.baseline_cost - self.cost)
-        return f"{own} instead of {base} for 1,000 items" + f", saving {amount(saved)}" * (
-            saved > 0
-        )
+        return f"{own}{'' if self.priced else ' calls'} instead of {base} for 1,000 items"
 
     @property
     def _quality(self) -> str:

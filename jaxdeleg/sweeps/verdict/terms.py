@@ -108,12 +108,16 @@ class Terms:
         return saving.mean > NEGLIGIBLE and saving.low > 0 and self.is_quick(mix)
 
     def is_quick(self, mix: Mix) -> bool:
-        """Returns whether surely no more than 5% of items take longer than `max_latency`."""
+        """Returns whether surely no more than 5% of items take longer than `max_latency`.
+
+        The baseline was not picked among many, and so needs no room for chance.
+        """
         if (limit := self.max_latency) is None:
             return True
         late = sum(share * np.mean(np.array(rung.outcomes.latency) > limit) for rung, share in mix)
         error = math.sqrt(PERCENTILE * (1 - PERCENTILE) / self.items)
-        return bool(late <= max(1 - PERCENTILE - ONE_TEST * error, 0))
+        room = 0.0 if mix == alone(self.baseline) else ONE_TEST * error
+        return bool(late <= max(1 - PERCENTILE - room, 0))
 
     def passes(self, mix: Mix, critical: float) -> bool:
         """Returns whether a mix is within the margin, with so many standard errors to spare."""

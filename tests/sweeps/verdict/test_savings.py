@@ -114,6 +114,11 @@ def test_a_slow_baseline_is_not_saved_under_a_limit():
     table = replace(table, latency=np.ones_like(table.score) * np.float32([[9], [1]]))
     found = verdict(replace(rungs, table=table), max_latency=3)
     assert (found.status, str(found.choice)) == ("no saving", "-0.05")
+    assert "The baseline is too slow" in found.sentence
+
+    # A baseline whose 95th percentile is just within the limit stays.
+    table.latency[:, 0] = np.where(np.arange(2000) < 98, 9, 1)[:, None]
+    assert verdict(replace(rungs, table=table), max_latency=3).is_baseline
 
 
 def test_a_group_that_clearly_loses_is_named_and_chance_names_none():
