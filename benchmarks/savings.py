@@ -38,7 +38,7 @@ def rows(name, table, reference, policies):
         yield [
             name + f", {1 - margin:.0%} agreement" * bool(reference),
             f"{percent(full.saving)}, {points(full.difference)}",
-            str(full.choice),
+            full.parts[0][0].family,
             f"{percent(said.saving)}, {points(said.difference)} "
             f"(at worst {points(said.difference_low)})",
             f"{percent(did.saving)}, {points(did.difference)} ({points(did.difference_low)} to "
@@ -108,7 +108,7 @@ def main():
         table = jd.load() if name == "built-in" else real(options.data, name)
         tables.append((name, table, reference or None))
     show(
-        ["Table", "On all items", "Policy", "Said on two thirds", "Did on the other third"],
+        ["Table", "On all items", "Learner", "Said on two thirds", "Did on the other third"],
         (row for table in tables for row in rows(*table, policies)),
     )
     for _, table, reference in tables:
