@@ -77,17 +77,16 @@ def program(table, cost_weights, seeds, updates):
         trained, _ = algorithm.train(key)
 
         def advance(carry, _):
-            state, observation = carry
-            values = algorithm.agent.apply(
-                trained.q_target_params, observation.features.vector[None]
-            )[0]
-            state, observation, outcome = test.step(
-                state, masked(values, observation.legal).argmax()
-            )
-            return (state, observation), outcome.reward[0]
+            state, observation, done = carry
+            features = observation.features.vector[None]
+            values = algorithm.agent.apply(trained.q_target_params, features)[0]
+            action = masked(values, observation.legal).argmax()
+            state, observation, outcome = test.step(state, action)
+            return (state, observation, done | outcome.terminated), ~done * outcome.reward[0]
 
         def play(item):
-            return jax.lax.scan(advance, test.start(item), length=task.max_asks + 1)[1].sum()
+            start = *test.start(item), jnp.array(False)
+            return jax.lax.scan(advance, start, length=task.max_asks + 1)[1].sum()
 
         return jax.vmap(play)(jnp.arange(len(parts.test))).mean()
 

@@ -5,21 +5,21 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
 from jaxdeleg.judges.evidence import Evidence
 from jaxdeleg.tables.arrays import Items
 
-MARGIN = 2.0**-23
-"""Half of a strong model's token probabilities lie within 1e-5 of 1, and still tell items apart."""
+MARGIN = 1e-11
+"""Half of a strong model's token probabilities lie within 1e-5 of 1, and still tell items apart.
+Those that were rounded to 1 are surer than the nearest number in single precision."""
 
 
 class ConfidenceScale(struct.PyTreeNode):
     """Standardises each agent's confidence, and its log odds, which tell 0.99 from 0.9999.
 
     Attributes:
-        margin: Log odds are taken of confidences clipped to this distance from 0 and 1.
+        margin: In the odds, a confidence and its complement count as at least this.
     """
 
     mean: Float[Array, "2 agent"]
@@ -44,4 +44,5 @@ class ConfidenceScale(struct.PyTreeNode):
 
 
 def _forms(confidence: Float[Array, "*cell"], margin: float) -> Float[Array, "2 *cell"]:
-    return jnp.stack([confidence, logit(jnp.clip(confidence, margin, 1 - margin))])
+    odds = confidence.clip(margin) / (1 - confidence).clip(margin)
+    return jnp.stack([confidence, jnp.log(odds)])

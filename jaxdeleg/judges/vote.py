@@ -13,15 +13,18 @@ from jaxdeleg.judges.scoring import option_score
 from jaxdeleg.judges.vote_model import IMPOSSIBLE, Ballots, VoteModel, only_possible, option_odds
 from jaxdeleg.judges.vote_prior import Prior
 from jaxdeleg.numerics.descent import minimise
+from jaxdeleg.numerics.xla import stored
 from jaxdeleg.tables.arrays import Items, Schema
 from jaxdeleg.tables.table import NO_ANSWER
 
 BATCH = 128
 LEARNING_RATE = 0.05
-ITEMS_PER_STEP, STEPS = 12, (300, 800)
+ITEMS_PER_STEP, STEPS = 4, (300, 800)
 """A fit takes one step for so many items, within these limits."""
-WHOLE_PANELS, WHOLE_PANELS_AMONG_SMALL = 0.6, 0.1
+WHOLE_PANELS, WHOLE_PANELS_AMONG_SMALL = 0.6, 0.15
 """The share of examples that show every answer, without and with `max_asks`."""
+SMALL_SHARE = 0.8
+"""Most episodes stop well before `max_asks`, so the other subsets hold up to this share of it."""
 
 
 class VoteJudge(struct.PyTreeNode):
@@ -114,8 +117,12 @@ class VoteJudge(struct.PyTreeNode):
     def _ballots(self, evidence: Evidence) -> Ballots:
         cells = evidence.cells_by_option(self.schema)
         asks = evidence.asked.sum(-1, dtype=cells.dtype)
-        confidence = None if self.scale is None else self.scale(evidence)
-        return Ballots(cells, asks, confidence, evidence.features if self.edges else None)
+        confidence = by_class = None
+        if self.scale is not None:
+            cells, confidence = stored((cells, self.scale(evidence)))
+            by_class = (cells[: self.schema.num_classes, None] * confidence).sum(-1)
+        edge = evidence.features if self.edges else None
+        return stored(Ballots(cells, asks, confidence, by_class, edge))
 
     def _example(self, item: Items, asked: Array) -> tuple[Ballots, Float[Array, " option"]]:
         """Returns what the model sees of some cells, and the score of each option."""
@@ -143,5 +150,5 @@ def _random_panel(
     whole = draws[0] < (WHOLE_PANELS if max_asks is None else WHOLE_PANELS_AMONG_SMALL)
     share = 0.1 + 0.9 * draws[1]
     if max_asks is not None:
-        share *= jnp.minimum(max_asks / jnp.maximum(available.sum(), 1), 1)
+        share *= SMALL_SHARE * jnp.minimum(max_asks / jnp.maximum(available.sum(), 1), 1)
     return available & (whole | (draws[2:].reshape(available.shape) < share))

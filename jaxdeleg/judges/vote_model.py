@@ -24,12 +24,14 @@ class Ballots(NamedTuple):
         cells: Marks the paid cells that back each option.
         asks: How often each agent was asked, empty answers included.
         confidence: The two forms of `ConfidenceScale`, if the table has confidences.
+        class_confidence: The same, summed over each agent's answers of each class.
         edge: Each agent's edge on the item in log odds, if it has features.
     """
 
     cells: Float[Array, "option agent sample"]
     asks: Float[Array, " agent"]
     confidence: Float[Array, "2 agent sample"] | None
+    class_confidence: Float[Array, "class 2 agent"] | None
     edge: Float[Array, " agent"] | None
 
 
@@ -50,7 +52,7 @@ class VoteModel(nn.Module):
 
         logits = self.vote_logits(ballots, voted, backers, panel)
         by_size = matmul(panel, self.weight("group", MAX_GROUP, MAX_GROUP))
-        logits += matmul(_one_hot_size(backers), by_size)
+        logits += (_one_hot_size(backers) * by_size).sum(-1)
         if len(voted) <= MAX_PAIRED_AGENTS:
             logits += self.pair_logits(votes, voted, silent, panel)
         if self.num_classes:
@@ -67,26 +69,37 @@ class VoteModel(nn.Module):
         """Returns the log odds of each option's backers, summed with two discounts.
 
         Agents err together, so a plain sum would be too sure. A vote is diluted by a power of its
-        agent's share of the influence in the panel, and votes for one option overlap. Who voted and
-        how surely are discounted separately.
+        share of the influence in the panel, and votes for one option overlap. Who voted and how
+        surely are discounted separately.
         """
-        agents = len(voted)
-        influence = self.weight("influence", agents)
-        log_share = jnp.minimum(influence - jnp.log(matmul(voted, jnp.exp(influence)) + 1e-9), 0)
-        dilution, overlap = self.weight("dilution", 2), self.weight("overlap", 2)
-
-        def pooled(log_odds: Float[Array, "agent #sample"], part: int) -> Array:
-            diluted = log_odds * jnp.exp(dilution[part] * log_share)[:, None]
-            discount = 1 + overlap[part] * (1 - 1 / jnp.maximum(backers, 1))
-            return discount * (ballots.cells * diluted).sum((1, 2))
-
+        agents, replied = len(voted), ballots.cells.sum(0)
         skill = 1 + self.weight("vote") + self.weight("agent", agents)
         if ballots.edge is not None:
             skill += ballots.edge * (1 + matmul(panel, self.weight("edge", MAX_GROUP)))
-        if ballots.confidence is None:
-            return pooled(skill[:, None], 0)
-        slope = self.weight("confidence", 2, 1) + self.weight("sureness", 2, agents)
-        return pooled(skill[:, None], 0) + pooled((slope[..., None] * ballots.confidence).sum(0), 1)
+        parts, influence = [skill[:, None]], self.weight("influence", agents)[:, None]
+        if ballots.confidence is not None:
+            slope = self.weight("confidence", 2, 1) + self.weight("sureness", 2, agents)
+            sureness = (slope[..., None] * ballots.confidence).sum(0)
+            parts.append(sureness)
+            influence += self.weight("attention") * sureness
+
+        log_share = jnp.minimum(influence - jnp.log((replied * jnp.exp(influence)).sum() + 1e-9), 0)
+        dilution, overlap = self.weight("dilution", 2), self.weight("overlap", 2)
+
+        def backers_total(values: Array) -> Float[Array, " option"]:
+            by_cell = jnp.broadcast_to(values, replied.shape).ravel()
+            return matmul(ballots.cells.reshape(len(backers), -1), by_cell)
+
+        logits = jnp.zeros_like(backers)
+        for part, log_odds in enumerate(parts):
+            total = backers_total(log_odds * jnp.exp(dilution[part] * log_share))
+            logits += total * (1 + overlap[part] * (1 - 1 / jnp.maximum(backers, 1)))
+
+        if ballots.confidence is not None and not self.num_classes:
+            # Options that are no rivals do not share a softmax, so dissent needs a term of its own.
+            dissent = (replied * sureness).sum() - backers_total(sureness)
+            logits += self.weight("dissent") * dissent / jnp.sqrt((voted.sum() - backers).clip(1))
+        return logits
 
     def pair_logits(self, votes: Array, voted: Array, silent: Array, panel: Array) -> Array:
         """Returns what each option gains from who else answered, and from who agrees on it."""
@@ -100,13 +113,12 @@ class VoteModel(nn.Module):
     def class_logits(self, ballots: Ballots) -> Float[Array, " class"]:
         """Returns a logit for each class, from the agents' answers and confidences."""
         classes = self.num_classes
-        cells = ballots.cells[:classes]
-        named = cells.sum(-1).ravel()
+        named = ballots.cells[:classes].sum(-1).ravel()
         logits = self.weight("prior", classes)
         logits += matmul(named, self.weight("confusion", len(named), classes))
-        if ballots.confidence is None:
+        if ballots.class_confidence is None:
             return logits
-        sure = (cells[:, None] * ballots.confidence).sum(-1).ravel()
+        sure = ballots.class_confidence.ravel()
         layer = self.weight("hidden", len(named) + len(sure), HIDDEN_UNITS)
         hidden = matmul(named, layer[: len(named)]) + matmul(sure, layer[len(named) :])
         hidden = nn.relu(hidden + self.weight("hidden_bias", HIDDEN_UNITS))

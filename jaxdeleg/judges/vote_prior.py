@@ -12,17 +12,19 @@ from jaxdeleg.tables.arrays import Items
 
 SPREAD = {
     "vote": 3.0,
-    "agent": 1.0,
+    "agent": 1.5,
     "edge": 0.5,
     "confidence": 1.0,
-    "sureness": 0.3,
+    "sureness": 0.5,
     "influence": 0.5,
+    "attention": 0.5,
+    "dissent": 0.4,
     "dilution": 0.5,
     "overlap": 0.5,
     "crowding": 0.15,
     "silence": 0.15,
-    "beside": 0.4,
-    "together": 0.4,
+    "beside": 0.7,
+    "together": 0.7,
     "pairing": 0.5,
     "group": 1.0,
     "none": 5.0,
@@ -30,17 +32,18 @@ SPREAD = {
     "ease": 0.5,
     "rivalry": 5.0,
     "prior": 1.0,
-    "confusion": 0.1,
+    "confusion": 0.12,
     "hidden": 0.75,
     "hidden_bias": 1.0,
-    "output": 0.75,
+    "output": 0.3,
 }
 """The standard deviation of each of `VoteModel`'s weights before any item is seen."""
 MEAN = {"confidence": [[0.0], [1.3]], "dilution": [0.4, 0.6], "overlap": [-0.3, 0.0]}
 """The means that are not zero, and do not depend on the table."""
 CLASS_WEIGHTS = "prior", "confusion", "output"
 """With these at zero, the model treats all classes alike."""
-LEAST_CLASS_SPREAD = 0.1
+CLASS_SCALE = 0.15, 4.0
+"""Their spreads are scaled by twice the `class_effect`, within these limits."""
 RARE = 4.0
 """The log odds against an outcome that a table cannot have."""
 
@@ -73,7 +76,7 @@ class Prior(NamedTuple):
         rivals = jnp.log(jnp.exp(none) + max(classes - 1, 0))
         agent = logit(items.accuracy().clip(0.02, 0.98)) + rivals - 1
         if classes:
-            strength = jnp.clip(2 * class_effect(items, distinct), LEAST_CLASS_SPREAD, 1)
+            strength = jnp.clip(2 * class_effect(items, distinct), *CLASS_SCALE)
             spread |= {name: strength * SPREAD[name] for name in CLASS_WEIGHTS}
         return cls(
             shapes, _vector(shapes, MEAN | {"agent": agent, "none": none}), _vector(shapes, spread)

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from jaxdeleg.numerics.xla import stored
+from jaxdeleg.numerics.xla import batched_like, stored
 
 
 def minimise(
@@ -44,29 +43,9 @@ def minimise(
         def step(_: int, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             weights, moments = carry
             change, moments = optimizer.update(jax.grad(loss)(weights, batch), moments)
-            return optax.apply_updates(weights, change), moments
+            return optax.apply_updates(weights, stored(change)), moments
 
         return step(0, carry) if epochs == 1 else jax.lax.fori_loop(0, epochs, step, carry)
 
     start = batched_like(key, (weights, optimizer.init(weights)))
     return jax.lax.fori_loop(0, batches, learn, start)[0]
-
-
-def batched_like(inputs: Any, carry: Any) -> Any:
-    """Returns a loop's first carry as it is, but batched by every `vmap` that batches an input.
-
-    Otherwise `vmap` traces the loop's body again and again to find out what becomes batched, which
-    takes seconds. Scalar integers are taken for counters that all of a batch shares.
-    """
-    traced = [each for each in jax.tree.leaves(inputs) if isinstance(each, jax.core.Tracer)]
-    if not traced:
-        return carry
-    firsts = [each[(0,) * each.ndim] for each in traced if each.size]
-    # To `vmap` this depends on every input; XLA sees a constant, and drops all of it.
-    either = jnp.stack([each == each for each in firsts]).all() | True
-
-    def batched(leaf: Array) -> Array:
-        is_counter = not jnp.ndim(leaf) and jnp.issubdtype(jnp.result_type(leaf), jnp.integer)
-        return leaf if is_counter else jax.lax.select(either, leaf, leaf)
-
-    return jax.tree.map(batched, carry)

@@ -8,8 +8,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdeleg.env import EnvParams, Items
 from jaxdeleg.judges import Judge, SoloJudge, VoteJudge
-from jaxdeleg.policies.complements import CANDIDATES, complementary_shortlist
+from jaxdeleg.policies.complements import CANDIDATES, best_together
 from jaxdeleg.policies.projection import Projection, edges
+from jaxdeleg.policies.ranking import shortlist
 
 MAX_TRAIN, MAX_VALIDATION = 75_000, 25_000
 """No fit on a pool draws more examples than these items hold."""
@@ -85,10 +86,16 @@ class PoolStage:
         self, train: Items, validation: Items, params: EnvParams, key: PRNGKeyArray
     ) -> JudgedPool:
         known = known_items(train, validation)
-        agents = complementary_shortlist(known, params, self.agents)
-        if self.agents < known.num_agents:
+        agents = shortlist(known, params, max(self.agents, CANDIDATES))
+        if len(agents) < known.num_agents:
             known = known.of_agents(agents)
         projection, known = edges(known if self.features else known.replace(features=None))
+        if self.agents < len(agents):
+            kept = best_together(known, params.of_agents(agents), self.agents)
+            agents, known = agents[kept], known.of_agents(kept)
+            if projection is not None and known.features is not None:
+                projection = projection.replace(matrix=projection.matrix[:, kept])
+                known = known.replace(features=known.features[:, kept])
         items = known.fold_samples(self.samples)
         judge: Judge
         if self.fit_judge is not None:

@@ -118,7 +118,7 @@ def _random_draws_are_called_noise(fields: Fields) -> Fields:
 
 @step("confidence-scale", 1)
 def _confidence_clipped_sooner(fields: Fields) -> Fields:
-    return fields | {"margin": 1e-5}
+    return fields | {"margin": float(1 - np.float32(1 - 1e-5))}
 
 
 _VOTE_UNITS = {
@@ -139,6 +139,7 @@ def _vote_weights_in_log_odds(fields: Fields) -> Fields:
     new |= {"influence": np.zeros(agents), "dilution": np.zeros(2), "overlap": np.zeros(2)}
     if "sureness" in new:
         new |= {"sureness": new["sureness"].reshape(2, agents), "confidence": np.zeros((2, 1))}
+        new |= {"attention": 0.0} | ({} if "prior" in new else {"dissent": 0.0})
     if "prior" not in new:
         new["rivalry"] = 50.0  # Its sigmoid is 1.
     weights = {name: np.asarray(value, dtype) for name, value in new.items()}

@@ -71,15 +71,16 @@ def test_an_ask_gains_nothing_unless_the_verdict_changes():
     items = items_of([[0, 0, 1, 1, 1]], [1], [1] * 5, classes=2)
     rewards = rewards_of(plurality_task(items, [0.0, 0.5]), range(6))
     # The plurality judge has logits (2, 3) and 0 for "none" when the lead changes.
+    # A fifth of the reward is the true gain, which is 1.
     change = (np.e**3 - np.e**2) / (np.e**3 + np.e**2 + 1)
-    np.testing.assert_allclose(rewards[1:, 0], [0, 0, 0, change, 0], atol=1e-6)
+    np.testing.assert_allclose(rewards[1:, 0], [0, 0, 0, 0.8 * change + 0.2, 0], atol=1e-6)
     np.testing.assert_allclose(-np.diff(rewards).ravel(), [0.5] * 5 + [0], atol=1e-6)
 
 
 def test_the_first_free_form_answer_after_an_empty_one_is_a_gain():
     items = items_of([[-1, 7]], [7], [1, 1], classes=0)
     assert rewards_of(plurality_task(items, [0.0]), [0, 1])[1, 0] == pytest.approx(
-        np.e / (np.e + 1)
+        0.8 * np.e / (np.e + 1) + 0.2
     )
 
 
@@ -87,7 +88,7 @@ def test_an_ask_that_ends_abstaining_gains_only_what_exceeds_its_reward():
     items = items_of([[7, 7]], [7], [1, 1], classes=0)
     rewards = rewards_of(plurality_task(items, [0.0], abstain_reward=0.8), [0, 1])
     # One vote has the chance e / (e + 1) = 0.73, and two have 0.88.
-    assert rewards[1, 0] == pytest.approx(np.e**2 / (np.e**2 + 1) - 0.8, abs=1e-6)
+    assert rewards[1, 0] == pytest.approx(0.8 * np.e**2 / (np.e**2 + 1) + 0.2 - 0.8, abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,9 @@ def test_candidates_earn_what_the_environment_pays_under_each_cap():
     policy = QPolicy(task.critic, weights, 0.0, NO_OPENING, 3)
     history = History(jnp.ones(1, int), jax.tree.map(lambda leaf: leaf[None], weights), jnp.ones(1))
     opening = jnp.array([[0, NO_OPENING], [2, 1]])
-    found = compiled(lambda: try_candidates(task, policy, history, opening, 3, 140, 50))()
+    found = compiled(
+        lambda: try_candidates(task, policy, history, task.critic.knots, opening, 3, 140, 50)
+    )()
 
     @compiled
     def played(cost_weight, first, cap, count):

@@ -7,7 +7,7 @@ from small_tables import KEY, items_of
 from jaxdeleg.env import EnvParams, Items
 from jaxdeleg.learn import DQN
 from jaxdeleg.policies import AskAll, BestSubset
-from jaxdeleg.policies.complements import complementary_shortlist
+from jaxdeleg.policies.complements import best_together
 from jaxdeleg.policies.judged_pool import PoolStage
 from jaxdeleg.tables import synthetic
 
@@ -16,7 +16,7 @@ def test_the_shortlist_prefers_a_weaker_agent_to_a_copy_of_the_best():
     table = synthetic([0.8, 0.78, 0.78, 0.4], items=3000, classes=10)
     answers = table.answer[:, [0, 0, 0, 1, 2, 3], 0]
     items = items_of(answers, table.label, [1] * 6, classes=10)
-    kept = compiled(lambda: complementary_shortlist(items, EnvParams.of(items), 3))()
+    kept = compiled(lambda: best_together(items, EnvParams.of(items), 3))()
     assert kept[0] < 3
     assert kept[1:].tolist() == [3, 4]
 
@@ -25,8 +25,18 @@ def test_the_shortlist_keeps_a_cheap_agent_that_knows_when_it_is_right():
     right = np.random.default_rng(0).random((2000, 3)) < [0.5, 0.6, 0.9]
     confidence = np.where(right & [True, False, False], 0.99, 0.5)
     items = items_of(np.where(right, 0, [1, 2, 3]), [0] * 2000, [1, 1, 10], 4, confidence)
-    kept = compiled(lambda: complementary_shortlist(items, EnvParams.of(items), 2))()
+    kept = compiled(lambda: best_together(items, EnvParams.of(items), 2))()
     assert kept.tolist() == [0, 2]
+
+
+def test_the_shortlist_keeps_a_specialist_whom_features_reveal():
+    hard = np.arange(1000) % 4 == 0
+    luck = np.random.default_rng(0).random((1000, 3))
+    right = luck < np.where(hard[:, None], [0.3, 0.3, 0.95], [0.95, 0.9, 0.1])
+    items = items_of(np.where(right, 0, 1), [0] * 1000, [1, 1, 1], 2)
+    edge = np.where(hard[:, None], [-3.0, -3, 3], [1.0, 1, -1])
+    kept = compiled(lambda items: best_together(items, EnvParams.of(items), 2))
+    assert 2 in kept(items.replace(features=edge)).tolist()
 
 
 def test_the_default_learners_share_one_judge_where_they_keep_the_same_agents():

@@ -60,7 +60,7 @@ class Critic(struct.PyTreeNode):
     scales_by_doubt: bool = struct.field(pytree_node=False)
 
     @jax.jit
-    def observe(self, view: View, belief: Belief, max_asks: ArrayLike) -> Observation:
+    def describe(self, view: View, belief: Belief) -> Features:
         """Describes a view. What can be asked is no feature, as it is not known on live calls."""
         asks = view.asked.sum(-1)
         total = asks.sum()
@@ -82,8 +82,7 @@ class Critic(struct.PyTreeNode):
         if view.features is not None:
             parts.append(view.features)
         vector = jnp.concatenate(stored([part.astype(probability.dtype) for part in parts]))
-        features = Features(vector, total > 0, top, 1 - belief.votes.any() * top)
-        return Observation(features, jnp.append(view.legal & (total < max_asks), True))
+        return Features(vector, total > 0, top, 1 - belief.votes.any() * top)
 
     @jax.jit
     def values(self, weights: Any, features: Features) -> Float[Array, "knot action"]:
@@ -123,6 +122,11 @@ class Critic(struct.PyTreeNode):
         return jnp.concatenate([outputs - price, stop], -1)
 
 
+def legal_actions(view: View, max_asks: ArrayLike) -> Bool[Array, " action"]:
+    """Marks the agents that may be asked, and then stopping, which is always legal."""
+    return jnp.append(view.legal & (view.asked.sum() < max_asks), True)
+
+
 def knot_shares(knots: Float[Array, " knot"], cost_weight: ArrayLike) -> Float[Array, " knot"]:
     """Returns the coefficients of linear interpolation. Beyond the knots, the nearest has all."""
     place = jnp.clip((cost_weight - knots[:-1]) / jnp.diff(knots).clip(1e-30), 0, 1).sum()
@@ -145,8 +149,9 @@ class QPolicy(Memoryless, struct.PyTreeNode):
     max_asks: Int[ArrayLike, ""]
 
     def choose(self, view: View) -> Action:
-        observation = self.critic.observe(view, self.critic.judge(view), self.max_asks)
-        return Action(self.best_asks(observation), self.critic.abstains(observation.features))
+        features = self.critic.describe(view, self.critic.judge(view))
+        asks = self.best_asks(Observation(features, legal_actions(view, self.max_asks)))
+        return Action(asks, self.critic.abstains(features))
 
     def decide(self, view: View) -> Verdict:
         return self.critic.judge(view).verdict

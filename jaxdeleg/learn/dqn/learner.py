@@ -36,18 +36,19 @@ RECIPE = QLearning(
     updates_per_step=8,
     environments=256,
     batch=128,
+    capacity=15_360,
     lookahead=11,
     store_targets=True,
     snapshot_every=120,
     learning_rate=0.012,
     weight_decay=0.1,
-    advantage=0.8,
+    advantage=0.9,
     max_shortfall=0.02,
 )
-KNOTS = (0.004, 0.02, 0.1, 0.3, 1.0)
+KNOTS = (0.006, 0.02, 0.1, 0.3, 0.8)
 """The cost weights at which gains are learned. Gains change slowly between them."""
 GAIN_SCALE = 0.25
-LEAST_DOUBT = 0.03
+LEAST_DOUBT = 0.02
 """Keeps the few surest states from outweighing all others in the loss."""
 FEW_AGENTS, MANY_AGENTS = 5, 10
 TIE = 1e-5
@@ -109,7 +110,7 @@ class DQN(StagedLearner):
         judge: Fits a judge of your own to the train and validation items, given a key.
         network: A module of your own in place of the hidden layers.
         max_agents: With more agents than this on a typical item, a shortlist is used. By default
-            it holds the five that do best together, or ten if items have features.
+            it holds the five that do best together, or six if items have features.
 
     Example:
         >>> import jaxdeleg as jd
@@ -153,8 +154,8 @@ class DQN(StagedLearner):
 
     def shared_stage(self, items: Items) -> PoolStage:
         """Returns the first stage, which shortlists agents and fits the judge."""
-        many = items.features is not None or items.schema.sparsity > 1
-        agents = self.max_agents or (MANY_AGENTS if many else FEW_AGENTS)
+        few = FEW_AGENTS + (items.features is not None)
+        agents = self.max_agents or (MANY_AGENTS if items.schema.sparsity > 1 else few)
         return PoolStage.of(
             items,
             shortlist_size(items.schema, agents),
@@ -178,7 +179,7 @@ class DQN(StagedLearner):
         known = known_items(train, validation)
         has_backup = self.fallback or len(shared.agents) < known.num_agents
         prepared = Prepared(shared, SoloRecord.of(known) if has_backup else None, None)
-        if not (self.gains and self.one_network):
+        if not self._learns_any_weight:
             return prepared
         trained = self._train(prepared, train, validation, params, jnp.array(KNOTS), key)
         return prepared._replace(trained=trained)
@@ -267,7 +268,7 @@ class DQN(StagedLearner):
         max_asks: Any = self._most_asks(items)
         if params.max_steps is not None:  # Stopping takes a step too.
             max_asks = jnp.minimum(max_asks, params.max_steps - 1)
-        return AskingTask(items, params, critic, max_asks)
+        return AskingTask.of(items, params, critic, max_asks)
 
     def algorithm(self, critic: Critic) -> Algorithm:
         """Returns plain Q-learning on the critic. A variant overrides this alone."""
@@ -290,7 +291,7 @@ class DQN(StagedLearner):
         critic, method, policy_type = self.algorithm(task.critic)
         task = task.replace(critic=critic)
 
-        init_key, train_key = jax.random.split(jax.random.fold_in(key, 1))
+        init_key, train_key = jax.random.split(key, 4)[2:]  # The first two are the judge's.
         inputs = jax.eval_shape(task.start, 0)[1].features.vector
         start = critic.network.init(init_key, jnp.zeros(inputs.shape, inputs.dtype))
         history = train(task, method, start, self.loop, train_key)
@@ -301,13 +302,17 @@ class DQN(StagedLearner):
             return Trained(policy, metrics, None, None)
 
         count = jnp.minimum(items.count, self.selection_items)
-        opening = best_openings(task, weights, self.openings)
+        # The lowest of `KNOTS` has the longest episodes, and is served by the next one's choice.
+        played = knots[1:] if self._learns_any_weight else knots
+        opening = best_openings(task, policy, played, self.openings)
         counts = count, jnp.minimum(validation.count, CURVE_ITEMS)
-        candidates = try_candidates(task, policy, history, opening, self._most_asks(items), *counts)
+        candidates = try_candidates(
+            task, policy, history, played, opening, self._most_asks(items), *counts
+        )
         single = None
         if self.fallback and prepared.record is not None:
-            played = known.fold_samples(self.max_samples)[: self.selection_items]
-            single = _single_tally(prepared.record, played, params, knots)
+            same_items = known.fold_samples(self.max_samples)[: self.selection_items]
+            single = _single_tally(prepared.record, same_items, params, played)
         return Trained(policy, metrics, candidates, single)
 
     def _policy(
@@ -317,14 +322,13 @@ class DQN(StagedLearner):
         policy, metrics = trained.policy.replace(cost_weight=params.cost_weight), trained.metrics
         use_backup: Any = False
         if trained.candidates is not None:
-            knots = policy.critic.knots
-            best = choose(trained.candidates, knots, params, tune_cap=self.openings > 0)
+            best = choose(trained.candidates, params, tune_cap=self.openings > 0)
             if self.openings:
                 max_asks = jnp.minimum(best.max_asks, policy.max_asks)
                 policy = policy.replace(opening=best.opening, max_asks=max_asks)
                 metrics = metrics | {"max_asks": max_asks, "curve": best.curve}
             if trained.single is not None:
-                near = knot_shares(knots, params.cost_weight) > 0
+                near = knot_shares(trained.candidates.knots, params.cost_weight) > 0
                 use_backup = (near & (trained.single.utility(params) > best.utility + TIE)).any()
                 metrics = metrics | {"fallback": use_backup}
         pool, record = prepared.pool, prepared.record
@@ -333,6 +337,10 @@ class DQN(StagedLearner):
             policy, pool.agents, backup, use_backup, self.max_samples, pool.projection
         )
         return whole, metrics
+
+    @property
+    def _learns_any_weight(self) -> bool:
+        return self.gains and self.one_network
 
     def _most_asks(self, items: Items) -> int:
         """A reply without an answer or a confidence tells nothing, so no second ask can help."""

@@ -1,5 +1,6 @@
 """Plays the candidate policies that one trained network offers, and picks one for a cost weight."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,11 +15,13 @@ from jaxdeleg.numerics.solving import matmul, select
 from jaxdeleg.numerics.xla import batched_like
 
 LANES = 256
-"""So many episodes run side by side. A lane starts its next one as soon as one ends."""
-CURVE_ITEMS = 256
-OPTIMISM = 5.0
-"""The judge was fitted on the items that are played, which flatters it by about so many items. A
-candidate must make that up, in the measure that it asks again. It matters only on tiny tables."""
+"""So many episodes run side by side. A lane takes the next one as soon as its own ends."""
+CURVE_ITEMS = 128
+OPTIMISM, ENOUGH_ITEMS = 5.0, 1000
+"""The judge was fitted on the items that are played, which flatters it by about so many items. On a
+table with fewer than enough, a candidate must make that up in the measure that it asks again."""
+CAP_MARGIN = 3.0
+"""A cap between one ask and all must win by so many items, as such caps differ mostly by noise."""
 
 
 class Tally(NamedTuple):
@@ -35,28 +38,32 @@ class Candidates(NamedTuple):
     """How the network did on known items, when it followed each knot.
 
     Attributes:
+        knots: The cost weights that were played.
         opening: The first actions that were tried.
         by_cap: By knot, opening and cap on the number of asks, from 0.
-        optimism: By how much each of those utilities is taken to be too high.
+        handicap: What is taken off each of those utilities before they are compared.
         curve: By knot and snapshot, with the network's own opening and no cap.
     """
 
+    knots: Float[Array, " knot"]
     opening: Int[Array, "knot opening"]
     by_cap: Tally
-    optimism: Float[Array, "knot opening cap"]
+    handicap: Float[Array, "knot opening cap"]
     curve: Tally
 
 
-def best_openings(task: AskingTask, weights: dict, count: int) -> Int[Array, "knot opening"]:
+def best_openings(
+    task: AskingTask, policy: QPolicy, knots: Array, count: int
+) -> Int[Array, "knot opening"]:
     """Returns the first actions to try at each knot: the best agent alone, then the network's best.
 
     Where items have features, leaving the choice to the network is one more candidate.
     """
-    critic, items = task.critic, task.items
+    items, start = task.items, task.start(0)[1].features
     if not count:
-        return jnp.full((len(critic.knots), 1), NO_OPENING)
-    values = critic.values(weights, task.start(0)[1].features)[:, :-1]
-    terms = task.params.replace(cost_weight=critic.knots[:, None])
+        return jnp.full((len(knots), 1), NO_OPENING)
+    values = jax.vmap(partial(policy.critic.values_at, policy.weights, start))(knots)[:, :-1]
+    terms = task.params.replace(cost_weight=knots[:, None])
     alone = items.accuracy() - terms.penalty(terms.expected_cost)
     is_best = jnp.arange(items.num_agents) == alone.argmax(-1, keepdims=True)
     _, opening = jax.lax.top_k(jnp.where(is_best, jnp.inf, values), min(count, items.num_agents))
@@ -69,6 +76,7 @@ def try_candidates(
     task: AskingTask,
     policy: QPolicy,
     history: History,
+    knots: Float[Array, " knot"],
     opening: Int[Array, "knot opening"],
     caps: int,
     items: Int[ArrayLike, ""],
@@ -80,6 +88,7 @@ def try_candidates(
         task: Its first items are played.
         policy: Only its kind and its critic are used.
         history: From the training loop.
+        knots: The cost weights to play.
         opening: From `best_openings`.
         caps: The most asks that the task can allow.
         items: On how many items to try the openings.
@@ -92,14 +101,17 @@ def try_candidates(
         weights = jax.tree.map(lambda kept: kept[jnp.minimum(run, snapshots - 1)], history.weights)
         first = jnp.where(is_curve, NO_OPENING, opening)
         count, used = jnp.where(is_curve, curve_items, items), jnp.where(is_curve, 1, slots)
-        return _play(task, policy.replace(weights=weights), first, used, caps, count)
+        return _play(task, policy.replace(weights=weights), knots, first, used, caps, count)
 
     # One loop serves both kinds of run, so that the episode is compiled once.
     runs = jax.lax.map(play, jnp.arange(snapshots + 1))
     reward, cost, asks = runs[-1]
-    optimism = OPTIMISM / items * jnp.sqrt((asks - 1).clip(0))
+    handicap = (
+        OPTIMISM * jnp.maximum(1 / items - 1 / ENOUGH_ITEMS, 0) * jnp.sqrt((asks - 1).clip(0))
+    )
+    handicap = handicap.at[..., 2:-1].add(CAP_MARGIN / items)
     curve = Tally(*jnp.moveaxis(runs[:-1, :2, :, 0, -1], 0, -1))
-    return Candidates(opening, Tally(reward, cost), optimism, curve)
+    return Candidates(knots, opening, Tally(reward, cost), handicap, curve)
 
 
 class Choice(NamedTuple):
@@ -111,10 +123,10 @@ class Choice(NamedTuple):
     curve: Float[Array, " snapshot"]
 
 
-def choose(candidates: Candidates, knots: Array, params: EnvParams, *, tune_cap: bool) -> Choice:
+def choose(candidates: Candidates, params: EnvParams, *, tune_cap: bool) -> Choice:
     """Picks the best candidate of the knots around the cost weight; of equals, the lowest cap."""
-    shares = knot_shares(knots, params.cost_weight)
-    utility = jnp.moveaxis(candidates.by_cap.utility(params) - candidates.optimism, -1, 0)
+    shares = knot_shares(candidates.knots, params.cost_weight)
+    utility = jnp.moveaxis(candidates.by_cap.utility(params) - candidates.handicap, -1, 0)
     allowed = (shares > 0)[:, None]
     if not tune_cap:
         allowed &= (jnp.arange(len(utility)) == len(utility) - 1)[:, None, None]
@@ -131,14 +143,20 @@ class _Lane(NamedTuple):
 
 
 def _play(
-    task: AskingTask, policy: QPolicy, opening: Array, slots: Array, caps: int, items: Array
+    task: AskingTask,
+    policy: QPolicy,
+    knots: Array,
+    opening: Array,
+    slots: Array,
+    caps: int,
+    items: Array,
 ) -> Float[Array, "3 knot opening cap"]:
     """Returns the mean reward, cost and asks of each knot's first `slots` openings, by cap.
 
     Episodes are numbered by item, then opening, then knot. Each ask adds what it changed to the
     cell of its cap, so one episode serves all caps.
     """
-    knots, jobs = len(opening), len(opening) * slots
+    jobs = len(knots) * slots
     episodes = jobs * items
 
     def begin(episode: Array) -> _Lane:
@@ -149,24 +167,26 @@ def _play(
 
     def advance(lane: _Lane) -> tuple[_Lane, Array, Array]:
         state, observation, _ = task.step(lane.state, lane.asks)
-        cost_weight = task.critic.knots[lane.episode % knots]
+        cost_weight = knots[lane.episode % len(knots)]
         asks = policy.replace(cost_weight=cost_weight, opening=NO_OPENING).best_asks(observation)
         change = _earnings(state) - _earnings(lane.state)
         job = jax.nn.one_hot(lane.episode % jobs, opening.size) * (lane.episode < episodes)
         cap = jax.nn.one_hot(jnp.minimum(state.view.asked.sum(), caps), caps + 1)
-        lane = select(asks.any(), _Lane(lane.episode, state, asks), begin(lane.episode + LANES))
-        return lane, job, change[:, None] * cap
+        return _Lane(lane.episode, state, asks), job, change[:, None] * cap
 
     def step(carry: tuple[_Lane, Array]) -> tuple[_Lane, Array]:
-        lanes, jobs, changes = jax.vmap(advance)(carry[0])
-        return lanes, carry[1] + jnp.einsum("lj,lkc->kjc", jobs, changes, precision="highest")
+        lanes, job, change = jax.vmap(advance)(carry[0])
+        goes_on = lanes.asks.any(-1)
+        following = jax.vmap(begin)(carry[0].episode.max() + jnp.cumsum(~goes_on))
+        totals = carry[1] + jnp.einsum("lj,lkc->kjc", job, change, precision="highest")
+        return jax.vmap(select)(goes_on, lanes, following), totals
 
     start = jax.vmap(begin)(jnp.arange(LANES)), jnp.zeros((3, opening.size, caps + 1))
     _, totals = jax.lax.while_loop(
         lambda carry: (carry[0].episode < episodes).any(), step, batched_like((task, policy), start)
     )
     means = totals.cumsum(-1) / items + jnp.stack([task.unanswered, 0, 0])[:, None, None]
-    return means.reshape(3, -1, knots, caps + 1).swapaxes(1, 2)
+    return means.reshape(3, -1, len(knots), caps + 1).swapaxes(1, 2)
 
 
 def _earnings(state: Asking) -> Float[Array, " 3"]:

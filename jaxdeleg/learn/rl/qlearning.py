@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.learn.rl.replay_buffer import Replay
 from jaxdeleg.learn.rl.snapshots import run_with_snapshots
+from jaxdeleg.numerics.xla import stored
 
 
 class Observation(struct.PyTreeNode):
@@ -212,10 +213,9 @@ def train(
     def update(weights: _Weights, batch: Any) -> tuple[_Weights, Array]:
         trees = unravel(weights.online), unravel(weights.target)
         loss, gradient = jax.value_and_grad(method.loss)(*trees, batch)
-        change, moments = optimizer.update(
-            ravel_pytree(gradient)[0], weights.moments, weights.online
-        )
-        online: Any = optax.apply_updates(weights.online, change)
+        gradient = ravel_pytree(gradient)[0]
+        change, moments = optimizer.update(gradient, weights.moments, weights.online)
+        online: Any = optax.apply_updates(weights.online, stored(change))
         target: Any = optax.incremental_update(online, weights.target, config.averaging)
         return _Weights(online, target, moments), loss
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxdeleg.numerics.descent import batched_like
+from jaxdeleg.numerics.xla import batched_like
 
 State = TypeVar("State")
 
