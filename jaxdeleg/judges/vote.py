@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdeleg.judges.confidence import ConfidenceScale
 from jaxdeleg.judges.evidence import ANY_AGENT, Belief, Evidence, Verdict
@@ -52,7 +52,7 @@ class VoteJudge(struct.PyTreeNode):
         max_asks: int | None = None,
         steps: int | None = None,
         edges: bool = False,
-        distinct: ArrayLike | None = None,
+        distinct: Array | int | None = None,
     ) -> Self:
         """Fits the judge by maximum a posteriori on random subsets of each item's answers.
 
@@ -99,6 +99,7 @@ class VoteJudge(struct.PyTreeNode):
     def __call__(self, evidence: Evidence) -> Belief:
         ballots = self._ballots(evidence)
         votes = ballots.cells.sum(-1)
+        outputs: Any
         if self.weights is None:
             outputs = only_possible(votes.sum(1), votes, self.schema.num_classes), 0.0, 1.0
         else:

@@ -163,7 +163,7 @@ def _play(
         # If the opening cannot be asked, the first step asks nobody and only observes.
         state = task.blank(jnp.minimum(episode // jobs, items - 1))
         first = jnp.arange(task.items.num_agents) == opening.T.ravel()[episode % jobs]
-        return _Lane(episode, state, first & state.view.legal & (task.max_asks > 0))
+        return _Lane(episode, state, first & state.view.legal & jnp.greater(task.max_asks, 0))
 
     def advance(lane: _Lane) -> tuple[_Lane, Array, Array]:
         state, observation, _ = task.step(lane.state, lane.asks)
