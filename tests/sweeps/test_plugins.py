@@ -85,7 +85,12 @@ def test_dqn_trains_a_users_network_and_follows_a_users_judge():
     trial = result.trials["own"]
     np.testing.assert_array_equal(trial.test.score[:, 0], TABLE.label[result.splits.test] == 3)
     # Weights of 7 hidden units, and of a head for 3 agents and the state's value.
-    assert [each.shape[-1] for each in jax.tree.leaves(trial.policy.policy.weights)] == [7, 7, 4, 4]
+    assert [each.shape[-1] for each in jax.tree.leaves(trial.policy.policy.weights)] == [
+        7,
+        7,
+        15,
+        15,
+    ]
 
 
 @struct.dataclass
