@@ -132,7 +132,7 @@ class _Seen:
             for chosen in _likely_sets(value, move):
                 inside, outside = (_either(names[side].tolist()) for side in (chosen, ~chosen))
                 opposite = _Condition(subject, no, inside, replace=False)
-                if np.count_nonzero(~chosen) <= max(np.count_nonzero(chosen), 1 + (not subject)):
+                if int((~chosen).sum()) <= max(int(chosen.sum()), 1 if subject else 2):
                     opposite = _Condition(subject, yes, outside)
                 yield _Question(chosen[value], _Condition(subject, yes, inside), opposite)
 
