@@ -13,8 +13,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+import shape_checks
 
-from jaxdeleg.runner.garbage import rare_collections
+shape_checks.install()
 
 LEVEL = "xla_backend_optimization_level"
 SLOWEST = ("test_conformance.py", "test_docs.py", "test_sweep.py", "test_training_examples.py")
@@ -24,6 +25,8 @@ QUICKER_STILL = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     """Uses the environment, which workers and the commands that tests start inherit."""
+    from jaxdeleg.runner.garbage import rare_collections
+
     collecting = ExitStack()
     collecting.enter_context(rare_collections())
     config.add_cleanup(collecting.close)

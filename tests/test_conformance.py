@@ -20,6 +20,7 @@ from jaxdeleg.sweeps.registry import LEARNERS
 from jaxdeleg.tables.generator import synthetic
 
 WEIGHT = 0.01
+NOISE = 0.03  # Under one standard error of an accuracy on both seeds' 160 test items.
 PRICES = np.float32([1, 2, 4, 8])
 
 
@@ -65,7 +66,7 @@ def test_a_policy_conforms(kind, name, tmp_path):
     table, result = TABLES[kind], swept(kind, name)
     trial, test = result.trials[name], result.splits.test[1]
     chex.assert_trees_all_equal(run(kind, name).trials[name], trial)
-    assert trial.test.score[1].mean() > 0.4
+    assert trial.test.score.mean() > worst_accuracy(table, result.splits.test) - NOISE
 
     items = jax.tree.map(lambda each: np.asarray(each)[test], env.Items.of(table))
     policy, terms = result.policy(name, WEIGHT, seed=7), env.EnvParams(WEIGHT, 8.0, PRICES)
@@ -92,6 +93,11 @@ def test_a_policy_conforms(kind, name, tmp_path):
         assert decision.answer == answer_of(episode, table, item)
         if decision.answer is not None:
             assert decision.probability == pytest.approx(episode.verdict.probability, abs=1e-5)
+
+
+def worst_accuracy(table, items):
+    """Returns the accuracy of the worst agent's first samples, where it has a row."""
+    return (table.score[items, :, 0].sum((0, 1)) / table.available[items, :, 0].sum((0, 1))).min()
 
 
 def answer_of(episode, table, item):

@@ -26,7 +26,7 @@ from jaxdeleg.tables import AnswerTable
 from jaxdeleg.tables.arrays import Schema
 from jaxdeleg.tables.embeddings import BUCKETS
 from jaxdeleg.tables.features import GROUP, MAX_CATEGORIES, TEXT
-from jaxdeleg.tables.gaps import without_patchy_agents
+from jaxdeleg.tables.gaps import MIN_SWEPT_COVERAGE, without_patchy_agents
 from jaxdeleg.tables.reference import find_agent, with_reference
 from jaxdeleg.tables.table import check_table
 
@@ -87,7 +87,8 @@ def sweep(
         reference = table.agents[find_agent(table, reference, "reference")]
         table = with_reference(table, reference)
     splits = splits_of(table, seeds)
-    table, gap_notes = without_patchy_agents(table)
+    table, gap_notes = without_patchy_agents(table, MIN_SWEPT_COVERAGE)
+    gap_notes = list(dict.fromkeys(gap_notes + without_patchy_agents(table)[1]))
     learners, left_out = gather_learners(policies, Schema.of(table))
     blind: frozenset[str] = frozenset()
     if policies is None and table.features is None and (features := _usable_features(table)):

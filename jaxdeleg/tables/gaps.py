@@ -18,7 +18,9 @@ from jaxdeleg.messages import counted, quoted
 from jaxdeleg.tables.table import NO_ANSWER, AnswerTable
 
 MIN_COVERAGE = 0.9
-"""An agent is asked only if it has at least this share of the rows that the fullest agent has."""
+"""The verdict asks only agents that have this share of the rows that the fullest agent has."""
+MIN_SWEPT_COVERAGE = 0.8
+"""The same for a sweep's comparison of policies, where a few more gaps mislead less."""
 MIN_CROWD = 8
 """Fewer agents than this are not taken for a crowd."""
 MAX_NAMED = 3
@@ -77,7 +79,9 @@ def is_crowd(table: AnswerTable) -> bool:
     return bool(len(coverage) >= MIN_CROWD and coverage.mean() <= 0.5 and complete <= 1)
 
 
-def without_patchy_agents(table: AnswerTable) -> tuple[AnswerTable, list[str]]:
+def without_patchy_agents(
+    table: AnswerTable, least: float = MIN_COVERAGE
+) -> tuple[AnswerTable, list[str]]:
     """Empties the cells of agents, and of their later samples, that exist on too few items.
 
     Returns:
@@ -91,7 +95,7 @@ def without_patchy_agents(table: AnswerTable) -> tuple[AnswerTable, list[str]]:
             "Tell a live policy who can be, with `available`."
         ]
     coverage = table.available[table.scored].mean(0)
-    patchy = (coverage > 0) & (coverage < MIN_COVERAGE * coverage.max())
+    patchy = (coverage > 0) & (coverage < least * coverage.max())
     if not patchy.any():
         return table, []
     fillers: dict[str, float] = {"answer": NO_ANSWER, "available": False, "score": 0, "cost": 0}
@@ -102,10 +106,10 @@ def without_patchy_agents(table: AnswerTable) -> tuple[AnswerTable, list[str]]:
         for name, values in cells.items()
         if values is not None
     }
-    notes = []
+    notes, nobody = [], "No recommended policy" if least == MIN_COVERAGE else "No policy"
     if left_out := _lacking(table, patchy[:, 0] * (1 - coverage[:, 0])):
         notes.append(
-            f"No policy asks {_named(left_out)}, as which rows "
+            f"{nobody} asks {_named(left_out)}, as which rows "
             "exist could give the answer away. Add the missing rows, with an empty answer for a "
             "call that failed."
         )

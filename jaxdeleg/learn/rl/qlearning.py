@@ -343,7 +343,7 @@ def _of_tried(values: Array, tried: Int[Array, " tried"]) -> Array:
     return jnp.where(tried[:, None, None] == jnp.arange(actions), values, 0).sum(-1)
 
 
-def masked(values: Float[Array, "*batch action"], legal: Array) -> Float[Array, "*batch action"]:
+def masked(values: Float[Array, "... action"], legal: Array) -> Float[Array, "... action"]:
     """Makes illegal actions lose every comparison."""
     return jnp.where(legal, values, -jnp.inf)
 

@@ -34,7 +34,7 @@ class Replay(struct.PyTreeNode):
         )
         return self.replace(rows=rows, written=self.written + _length(write))
 
-    def sample(self, draws: Float[Array, " batch"]) -> Any:
+    def sample(self, draws: Float[Array, "*batch"]) -> Any:
         """Returns a written row for each uniform draw from [0, 1)."""
         filled = jnp.minimum(self.written, _length(self.rows))
         index = jnp.minimum((draws * filled).astype(int), filled - 1)

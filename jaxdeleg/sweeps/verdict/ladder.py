@@ -14,7 +14,7 @@ from jaxdeleg.sweeps.verdict.openings import opened_together
 from jaxdeleg.sweeps.verdict.plays import Played
 from jaxdeleg.sweeps.verdict.rung import BINS, Rung, calibration_totals
 from jaxdeleg.tables import AnswerTable
-from jaxdeleg.tables.gaps import Gaps
+from jaxdeleg.tables.gaps import Gaps, without_patchy_agents
 from jaxdeleg.tables.means import agent_means
 
 
@@ -39,6 +39,7 @@ class Ladder:
     @classmethod
     def of(cls, result: SweepOutcomes) -> "Ladder":
         """Fits and plays a sweep's offline learners along a fine ladder of cost weights."""
+        result = replace(result, table=without_patchy_agents(result.table)[0])
         found = cross_fit(result)
         table = result.table.take(found.items)
         table = replace(table, family=np.unique(table.family, return_inverse=True)[1])

@@ -95,6 +95,16 @@ def test_dropped_failures_show_no_saving_and_name_the_agent(skill):
     assert "Rows are missing for 'agent-0'" in savings.sentence
 
 
+def test_an_agent_with_a_seventh_of_its_rows_missing_is_compared_but_not_recommended():
+    table = drawn(0, (0.9, 0.7, 0.92))
+    missing = np.outer(np.arange(4000) % 7 == 0, [True, False, False])
+    result = jd.sweep(without(table, missing), ["cascade", "best-single"], seeds=4)
+    assert result.trials["cascade"].test.asks_by_agent[..., 0].any()
+    assert "No recommended policy asks 'agent-0' (no row for 14%" in result.notes[0]
+    policy = jd.serve.LivePolicy.of(result.savings().choice)
+    assert "agent-0" not in policy.decide(lambda agent: ("0", 0.01)).asked
+
+
 def test_samples_that_exist_only_after_a_mistake_are_left_out():
     table = synthetic([0.7, 0.9], items=200, samples=2)
     table.available[..., 1] = table.score[..., 0] == 0
