@@ -4,6 +4,7 @@
 """
 
 import os
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, TypeVar
 
@@ -30,6 +31,8 @@ AGAINST_STORED = "cse_barrier_expander", "small-while-loop-hoisting"
 """One pass undoes `stored`, and the other cannot compile it. That one makes scatters several times
 as fast, so both stay on in a program that stores nothing."""
 MAX_UNROLLED = 7
+MIN_SPLIT = 2500
+"""A program of fewer operations is compiled on one core, since splitting it costs a tenth more."""
 VECTOR_WIDTH = 32 if TUNED else 1
 """On a CPU, XLA vectorises a batch only if its size is a multiple of this."""
 
@@ -79,16 +82,19 @@ def uniform_bits(key: PRNGKeyArray, words: int | slice = -1) -> UInt32[Array, "*
 
 def options_for(traced: jax.stages.Traced) -> dict[str, Any]:
     """Returns the options with which a traced function compiles quickly, and heeds `stored`."""
-    return compiler_options(_stores(traced.jaxpr.jaxpr))
+    primitives = list(_primitives(traced.jaxpr.jaxpr))
+    return compiler_options("optimization_barrier" in primitives, len(primitives) < MIN_SPLIT)
 
 
 @cache
-def compiler_options(heed_stored: bool = False) -> dict[str, Any]:
+def compiler_options(heed_stored: bool = False, is_small: bool = False) -> dict[str, Any]:
     """Returns those of the quick settings that apply to this device and this release of XLA."""
     if not TUNED or jax.default_backend() != "cpu":
         return {}
     passes = ",".join([QUICK_COMPILE["xla_disable_hlo_passes"], *AGAINST_STORED * heed_stored])
     wanted = QUICK_COMPILE | {"xla_disable_hlo_passes": passes}
+    if is_small:
+        wanted["xla_cpu_parallel_codegen_split_count"] = 1
     if _are_accepted(wanted):
         return wanted
     return {name: value for name, value in wanted.items() if _are_accepted({name: value})}
@@ -105,6 +111,7 @@ def _are_accepted(options: dict[str, Any]) -> bool:
     return True
 
 
-def _stores(jaxpr: Jaxpr) -> bool:
-    names = (equation.primitive.name for equation in jaxpr.eqns)
-    return "optimization_barrier" in names or any(map(_stores, subjaxprs(jaxpr)))
+def _primitives(jaxpr: Jaxpr) -> Iterator[str]:
+    yield from (equation.primitive.name for equation in jaxpr.eqns)
+    for inner in subjaxprs(jaxpr):
+        yield from _primitives(inner)

@@ -92,11 +92,13 @@ class BestSubset(StagedLearner):
         validation: Items,
         params: EnvParams,
         key: PRNGKeyArray,
-    ) -> tuple[Shortlisted, Metrics]:
+    ) -> tuple[Panel | Shortlisted, Metrics]:
         best = (shared.score - params.penalty(shared.cost)).argmax()
         panel = Panel(shared.order[best], shared.size[best], shared.pool.judge)
-        backup = None if shared.backup is None else shared.backup.best_single(params)
-        return Shortlisted(panel, shared.pool.agents, backup), {"size": shared.size[best]}
+        metrics = {"size": shared.size[best]}
+        if shared.backup is None:  # All agents are on the list, and ask-all's program can play.
+            return panel, metrics
+        return Shortlisted(panel, shared.pool.agents, shared.backup.best_single(params)), metrics
 
     def _screen(self, items: Items, params: EnvParams) -> Bool[Array, "finalist agent"]:
         """Returns the members of the panels that are worth playing with the judge."""

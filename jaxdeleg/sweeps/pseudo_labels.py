@@ -6,9 +6,7 @@ without the fold that is held out, and no guessed score ever judges a policy.
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
-from scipy.stats import rankdata
 
 from jaxdeleg.diagnostics.subsample import add_up, renumbered
 from jaxdeleg.tables import NO_ANSWER, AnswerTable
@@ -38,6 +36,10 @@ def guessed(
     The teacher is a softmax over an item's answers and "none of these". An agent adds to its
     answer a weight that is linear in the rank of its confidence.
     """
+    # Few sweeps get here, and these take half a second to import.
+    from scipy.optimize import minimize
+    from scipy.stats import rankdata
+
     part = table.take(np.concatenate([known, unknown]))
     shape, size = part.answer.shape, len(known)
     answer = renumbered(part.answer.reshape(shape[0], -1), 0)

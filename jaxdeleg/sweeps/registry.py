@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from jaxdeleg import incentives, learn, policies
+from jaxdeleg import learn, policies
 from jaxdeleg.env import Learner, Need
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
+from jaxdeleg.policies.economy import Economy
 from jaxdeleg.policies.voting_rules import VOTES
 from jaxdeleg.tables.arrays import Schema
 
@@ -28,7 +29,7 @@ POLICIES: dict[str, tuple[Learner, str]] = {
     "model-switch": (policies.ModelSwitch(), "Moves on when an agent disagrees with itself"),
     "cascade-routing": (policies.CascadeRouting(), "Asks the cheapest of the best set"),
     "knapsack": (policies.Knapsack(), "Hires a team as candidates arrive"),
-    "economy": (incentives.Economy(), "Agents bid to answer, and losers go bankrupt"),
+    "economy": (Economy(), "Agents bid to answer, and losers go bankrupt"),
     "router": (policies.EdgeRouter(), "Asks the agent predicted best for the item"),
     "team-of-thoughts": (policies.TeamOfThoughts(), "Asks the best team for the group"),
     "dynamic-ensemble": (policies.DynamicEnsemble(), "Asks who did well on similar items"),

@@ -65,9 +65,8 @@ def cross_fit(result: SweepOutcomes) -> CrossFit:
 
     labelled = [_without_each_fold(dealt, len(judged), pipeline.splits), _on_all_items(pipeline)]
     batches = {False: [_Batch(known, {}) for known in labelled]}
-    batches[True] = [*_with_unlabelled(labelled, table, pipeline.unlabelled, items)] or batches[
-        False
-    ]
+    with_guesses = list(_with_unlabelled(labelled, table, pipeline.unlabelled, items))
+    batches[True] = with_guesses or batches[False]
     fitters = {
         name: _Fitter(pipeline, variant, point, weights, batches[is_padded(variant.learner)])
         for name, (variant, point) in chosen.items()
@@ -116,7 +115,7 @@ def _with_unlabelled(
 
 
 class _Fitter:
-    """Fits one learner. A row holds as many cost weights as the sweep had, on one split."""
+    """Fits one learner. A row is one split, and a call fits as many weights as the sweep had."""
 
     def __init__(
         self,
@@ -133,10 +132,10 @@ class _Fitter:
 
     def jobs(self) -> Iterator[Job]:
         for index, batch in enumerate(self.batches):
-            rows = len(self.groups) * len(batch.known.value)
-            yield _job(self.pipeline, self.variant, rows, partial(self._work, index))
+            work = partial(self._work, index)
+            yield _job(self.pipeline, self.variant, len(batch.known.value), work)
 
-    def by_split(self, results: Iterator[Fitted]) -> list[list[Fitted]]:
+    def by_split(self, results: Iterator[list[Fitted]]) -> list[list[Fitted]]:
         """Takes its jobs' results, and returns the fit of each split at each cost weight."""
 
         def one(fitted: Fitted, row: int, column: int) -> Fitted:
@@ -145,20 +144,23 @@ class _Fitter:
 
         places = [divmod(place, self.width) for place in range(self.count)]
         return [
-            [
-                one(fitted, group * len(batch.known.value) + split, column)
-                for group, column in places
-            ]
-            for batch, fitted in zip(self.batches, results, strict=False)
+            [one(by_group[group], split, column) for group, column in places]
+            for batch, by_group in zip(self.batches, results, strict=False)
             for split in range(len(batch.known.value))
         ]
 
-    def _work(self, index: int, call: Call, items: Items, rows: np.ndarray) -> Fitted:
+    def _work(self, index: int, call: Call, items: Items, rows: np.ndarray) -> list[Fitted]:
+        """Fits one group of weights after another, as all but the first reuse what it prepared."""
         known, guesses = self.batches[index]
-        group, split = np.divmod(rows, len(known.value))
-        own, point = Seed(*(part[split] for part in known)), np.full(len(rows), self.point)
-        chunk = Fits(own, point, self.groups[group], (index, *split))
-        return self.pipeline.fit(self.variant, call, items.replace(**guesses), chunk, keep=True)[0]
+        own, point = Seed(*(part[rows] for part in known)), np.full(len(rows), self.point)
+        items = items.replace(**guesses)
+        chunks = (
+            Fits(own, point, np.tile(weights, (len(rows), 1)), (index, *rows))
+            for weights in self.groups
+        )
+        return [
+            self.pipeline.fit(self.variant, call, items, chunk, keep=True)[0] for chunk in chunks
+        ]
 
 
 def _job(pipeline: Pipeline, variant: Variant, rows: int, work: Callable[..., Any]) -> Job:
