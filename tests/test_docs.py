@@ -66,7 +66,7 @@ def files(tmp_path_factory):
         records["filtered_resps"] = part.answer.map(lambda answer: [str(answer)])
         pd.DataFrame(records).to_json(log, orient="records", lines=True)
     np.save(folder / "embeddings.npy", np.eye(len(items), 4))
-    (folder / "my_module.py").write_text("from jaxdeleg.policies import BestSingle")
+    (folder / "my_module.py").write_text("from jaxdeleg.policies import BestSingle as MyPolicy")
     table = jd.load()
     with StandIn(replaying(table)) as provider:
         write_inputs(table.take(np.arange(200)), provider.url, folder)

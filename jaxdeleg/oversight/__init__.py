@@ -3,8 +3,6 @@
 Whatever is imported here is public.
 """
 
-# ruff: noqa: F401
-
 from jaxdeleg.oversight.adherence import AdvisedTask, advised_choices, plan_advice
 from jaxdeleg.oversight.advice_on_table import AdvisedPerson
 from jaxdeleg.oversight.advisers import OptimisticAdviser, QLearningAdviser
@@ -16,4 +14,23 @@ from jaxdeleg.oversight.process import Process
 from jaxdeleg.oversight.reward_updates import safety_layer
 from jaxdeleg.oversight.tabular import TABULAR
 
-__all__ = ["TABULAR", *sorted(name for name, value in globals().items() if callable(value))]
+__all__ = [
+    "TABULAR",
+    "AdvisedPerson",
+    "AdvisedTask",
+    "Audits",
+    "HiddenRewards",
+    "Monitor",
+    "MonitoredLearner",
+    "MonitoredTask",
+    "MonitoredWeights",
+    "OffSwitch",
+    "OptimisticAdviser",
+    "Process",
+    "QLearningAdviser",
+    "advised_choices",
+    "normal_off_switch",
+    "off_switch",
+    "plan_advice",
+    "safety_layer",
+]

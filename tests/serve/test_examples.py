@@ -22,7 +22,7 @@ def run(script, *arguments, **options):
 
 def test_the_worked_example_goes_from_a_table_to_a_live_decision(tmp_path):
     printed = run("own_table.py", cwd=tmp_path)
-    assert printed.startswith("Same accuracy as large for")
+    assert printed.startswith("Within 1 point of large for")
     assert "Answer: returns" in printed
     assert not any(tmp_path.iterdir())
 

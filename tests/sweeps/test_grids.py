@@ -95,7 +95,10 @@ def test_dqns_rates_are_traced_and_its_sizes_are_not():
     def run(point):
         seed = stages.Seed(0, *split(TABLE, 0)[:2])
         known = stages.Known(Items.of(TABLE), None)
-        return stages.fit(variants[0].learner, known, (seed, point, None, jnp.zeros(1)))
+        learner = variants[0].learner
+        pool = stages.share(learner.shared_stage(known.items), known, seed)
+        prepared = stages.prepare(learner, known, (seed, point, pool))
+        return stages.fit(learner, known, (seed, point, prepared, jnp.zeros(1)))
 
     point = {setting: values[0] for setting, values in variants[0].traced.items()}
     assert jax.eval_shape(run, point)[0].policy.agents.shape == (1, 3)

@@ -58,7 +58,7 @@ def test_the_plot_draws_the_means_and_keeps_names_as_text(walks):
     figure = jd.plot(walks, "path", "end")
     drawn = sorted(line.get_ydata()[-1] for line in figure.axes[0].lines)
     assert drawn == pytest.approx(sorted(walks.summary().end))
-    assert image(figure, "png").startswith(b"\x89PNG")
+    assert image(figure).startswith(b"\x89PNG")
 
 
 def test_a_table_is_split_as_in_a_sweep():
