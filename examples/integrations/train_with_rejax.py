@@ -13,13 +13,14 @@ env = jd.env.to_rejax(table, cost_weight=0.25)
 ppo = rejax.PPO.create(
     env=env,
     agent_kwargs={"hidden_layer_sizes": (32,)},
-    total_timesteps=196_608,
-    eval_freq=196_608,
+    total_timesteps=131_072,
+    eval_freq=131_072,
     skip_initial_evaluation=True,
     num_steps=16,
     num_epochs=2,
     num_minibatches=4,
-    learning_rate=0.005,
+    learning_rate=0.01,
+    ent_coef=0.1,  # With less, PPO often settles on the dear agent before it tries the cheap one.
     gamma=1.0,
 )
 trained, _ = jax.jit(rejax.PPO.train)(ppo, jax.random.key(0))
