@@ -16,7 +16,6 @@ import pandas as pd
 
 import jaxdeleg as jd
 from benchmarks.inputs import real
-from jaxdeleg.formatting import percent, points
 
 
 def load(folder, features):
@@ -33,7 +32,6 @@ def measure(folder, options):
     summary = result.summary(versus="dqn" if "dqn" in result.trials else None)
     return {
         "rows": summary.assign(table=folder.name).to_dict("records"),
-        "savings": result.savings().figures() if table.priced else None,
         "seconds": time.perf_counter() - start,
     }
 
@@ -59,15 +57,6 @@ def show(found):
     for weight, part in rows.groupby("cost_weight"):
         print(f"### Cost weight {weight:g}\n")
         print(markdown(part.pivot(index="policy", columns="table", values="cell").loc[order]))
-    print("### Savings\n\n| Table | Baseline | Verdict | Saving | Accuracy, points |")
-    print("|---|---|---|--:|--:|")
-    for name, each in found.items():
-        if s := each["savings"]:
-            saving, gain = (
-                "{} ({} to {})".format(*(form(s[key + end]) for end in ("", "_low", "_high")))
-                for key, form in (("saving", percent), ("difference", points))
-            )
-            print(f"| {name} | {s['baseline']} | {s['status']} | {saving} | {gain} |")
 
 
 def main():
