@@ -78,7 +78,7 @@ class SweepOutcomes:
         `accuracy`, `cost`, `utility` and `gain` each have a 95% interval in `_low` and `_high`.
         `gain` is the paired difference in utility from the policy `versus`: by default
         best-single, or else the last policy. `fallback` is the share of seeds in which a learner
-        lost to best-single on validation items and was replaced by it. `online` policies learn
+        lost to best-single on the known items and was replaced by it. `online` policies learn
         from test labels as they go, so they come last and are never recommended.
 
         Args:
