@@ -61,8 +61,8 @@ def collect(
     out = as_path(out, "--out")
     live_options.require_extra("collect")
     from jaxdeleg.cli import collecting
+    from jaxdeleg.providers.collection.collected_table import Folder
     from jaxdeleg.providers.collection.collector import Collector
-    from jaxdeleg.providers.collection.folder import Folder
     from jaxdeleg.providers.collection.journal import open_journal, read_journal
     from jaxdeleg.providers.collection.ledger import Ledger
     from jaxdeleg.providers.collection.plan import Job, likely_grades, missing_answers

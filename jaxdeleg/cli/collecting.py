@@ -15,8 +15,8 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.formatting import amount
 from jaxdeleg.messages import counted, listed, quoted
 from jaxdeleg.providers.client import Client
+from jaxdeleg.providers.collection.collected_table import FAILURES, Folder, Row
 from jaxdeleg.providers.collection.collector import Collector
-from jaxdeleg.providers.collection.folder import FAILURES, Folder, Row
 from jaxdeleg.providers.collection.ledger import Ledger
 from jaxdeleg.providers.collection.plan import (
     USUAL_REPLY_TOKENS,

@@ -44,7 +44,7 @@ def recommend(
     from jaxdeleg.report.ladder_file import load_ladder
     from jaxdeleg.report.text_tables import Overview
     from jaxdeleg.sweeps.verdict.goal import Goal
-    from jaxdeleg.sweeps.verdict.recommend import recommend as verdict
+    from jaxdeleg.sweeps.verdict.recommendation import recommend as verdict
 
     run = as_path(run, "the run")
     overview, ladder = Overview.read(run), load_ladder(run)

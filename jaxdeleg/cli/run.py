@@ -74,9 +74,9 @@ def run(
 ) -> None:
     """Learn whom to ask and when to stop, and compare it with strong baselines."""
     weights = [
-        number("--cost-weights", each, float) for each in cost_weights.split(",") if each.strip()
+        number("--cost-weights", text, float) for text in cost_weights.split(",") if text.strip()
     ]
-    names = None if policies is None else [each for each in policies.split(",") if each.strip()]
+    names = None if policies is None else [name for name in policies.split(",") if name.strip()]
     splits = number("--seeds", seeds, int)
     values = grid_values(grid or [])
     wanted = goal_options.given(baseline, margin, budget, max_latency)
@@ -145,7 +145,7 @@ def _ending_on_ctrl_c() -> Iterator[list[Path]]:
         yield checkpoints
     except KeyboardInterrupt:
         hints = [
-            f"; go on with --resume --out {each.parent}" for each in checkpoints if each.exists()
+            f"; go on with --resume --out {path.parent}" for path in checkpoints if path.exists()
         ]
         print(plain(f"jaxdeleg: interrupted{''.join(hints)}"), file=sys.stderr, flush=True)
         os._exit(130)  # An ordinary exit would wait for each compile and chunk in progress.

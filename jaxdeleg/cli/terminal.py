@@ -9,7 +9,7 @@ from rich.table import Table
 
 def plain(value: object) -> str:
     """Returns the value as one line, with control characters spelled out."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(value))
 
 
 def console(*, stderr: bool = False) -> Console:

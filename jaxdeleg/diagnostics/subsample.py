@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdeleg.errors import InputError
-from jaxdeleg.judges.scoring import option_score
+from jaxdeleg.judges.option_scores import option_score
 from jaxdeleg.numerics.array_api import AnyArray, namespace
 from jaxdeleg.numerics.tally import expected_credit
 from jaxdeleg.tables import NO_ANSWER, AnswerTable

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.env.types import Action, EnvParams, Info, State, View
 from jaxdeleg.judges import ANY_AGENT, Verdict
-from jaxdeleg.judges.scoring import option_score
+from jaxdeleg.judges.option_scores import option_score
 from jaxdeleg.numerics.xla import unrolled
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.table import NO_ANSWER

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdeleg.judges.confidence import ConfidenceScale
 from jaxdeleg.judges.evidence import ANY_AGENT, Belief, Evidence, Verdict
-from jaxdeleg.judges.scoring import option_score
+from jaxdeleg.judges.option_scores import option_score
 from jaxdeleg.judges.vote_model import IMPOSSIBLE, Ballots, VoteModel, only_possible, option_odds
 from jaxdeleg.judges.vote_prior import Prior
 from jaxdeleg.numerics.descent import minimise

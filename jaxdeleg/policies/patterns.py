@@ -55,7 +55,9 @@ class Patterns:
 @cache
 def patterns(agents: int, depth: int) -> Patterns:
     """Returns the states in which at most `depth` of `agents` agents have been asked."""
-    subsets = [each for size in range(depth + 1) for each in combinations(range(agents), size)]
+    subsets = [
+        members for size in range(depth + 1) for members in combinations(range(agents), size)
+    ]
     states = [(subset, digits) for subset in subsets for digits in _patterns(len(subset))]
     row = {subset: index for index, subset in enumerate(subsets)}
     state = {pair: index for index, pair in enumerate(states)}
@@ -75,7 +77,7 @@ def patterns(agents: int, depth: int) -> Patterns:
     ]
 
     def padded(rows: list[tuple[int, ...]], filler: int) -> np.ndarray:
-        return np.array([each + (filler,) * (depth - len(each)) for each in rows], np.int32)
+        return np.array([values + (filler,) * (depth - len(values)) for values in rows], np.int32)
 
     return Patterns(
         subsets=padded(subsets, -1),

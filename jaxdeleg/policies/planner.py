@@ -90,7 +90,7 @@ class Planner(OnShortlist, StagedLearner):
             return mean_utility(policy, validation, params, key)
 
         best = jax.lax.map(utility, plans).argmax()
-        policy = jax.tree.map(lambda each: each[best], plans)
+        policy = jax.tree.map(lambda leaf: leaf[best], plans)
         return policy, {"depth": settings[best, 0]}
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from jaxdeleg.diagnostics import Diagnosis, diagnose
 from jaxdeleg.formatting import amount, counted_points, percent, points
 from jaxdeleg.report import charts, plots, text_tables
-from jaxdeleg.report.rule import distil
+from jaxdeleg.report.readable_rule import distil
 from jaxdeleg.report.text_tables import Overview
 from jaxdeleg.sweeps import Savings, SweepResult
 

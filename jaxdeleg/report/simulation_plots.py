@@ -29,8 +29,8 @@ def plot(result: SimulationResult, *names: str) -> Figure:
     """
     if not isinstance(result, SimulationResult):
         raise InputError(f"plot takes a result of simulate, not a {type(result).__name__}")
-    curves = {name: None for each in result.records.values() for name in each.curves}
-    figures = {name: None for each in result.records.values() for name in each.figures}
+    curves = {name: None for record in result.records.values() for name in record.curves}
+    figures = {name: None for record in result.records.values() for name in record.figures}
     names = names or tuple(curves or figures)
     for name in names:
         if name not in curves | figures:

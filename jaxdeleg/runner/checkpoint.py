@@ -42,7 +42,7 @@ class Chunk:
         for index, leaf in enumerate(self.leaves):
             named[str(index)] = leaf.view(f"u{leaf.itemsize}") if leaf.dtype.kind == "V" else leaf
         return safetensors.numpy.save(
-            {key: np.array(each, order="C") for key, each in named.items()}
+            {key: np.array(array, order="C") for key, array in named.items()}
         )
 
     def fits(self, sizes: Sequence[int]) -> bool:
@@ -92,10 +92,10 @@ class Ledger:
             chunks = [next(own)]
         else:
             messages = self.hosts.gather(lambda: next(map(Chunk.to_bytes, own), b""))
-            chunks = [Chunk.from_bytes(each) for each in messages if each]
+            chunks = [Chunk.from_bytes(message) for message in messages if message]
         if self.folder and self.hosts.rank == 0:
-            for each in chunks:
-                _write(self.folder / f"{each.job}-{each.rows[0]}.safetensors", each.to_bytes())
+            for chunk in chunks:
+                _write(self.folder / f"{chunk.job}-{chunk.rows[0]}.safetensors", chunk.to_bytes())
         return chunks
 
 
@@ -108,7 +108,7 @@ def _open(folder: Path, manifest: bytes) -> None:
         if found := difference(dict.fromkeys(new) | old, new):  # The release is compared first.
             found = found if found.isprintable() else repr(found)
             raise InputError(f"{folder}: cannot resume with another table or settings: {found}")
-    elif any(each.suffix != PARTIAL for each in entries):
+    elif any(entry.suffix != PARTIAL for entry in entries):
         raise InputError(f"{folder}: not empty, and not the checkpoint of a sweep")
     else:
         with accessing(folder):

@@ -26,7 +26,7 @@ LONG = 8
 
 def table_hash(table: AnswerTable) -> str:
     """Returns a SHA-256 of what a table holds. Where it was read from has no part in it."""
-    content = {each.name: getattr(table, each.name) for each in fields(table)}
+    content = {field.name: getattr(table, field.name) for field in fields(table)}
     parts = [
         f"{name}={_digest(value) if isinstance(value, np.ndarray) else repr(value)}"
         for name, value in sorted(content.items())
@@ -52,16 +52,16 @@ def describe(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH or inspect.ismodule(value):
         return type(value).__name__
     if isinstance(value, list | tuple):
-        return [inner(each) for each in value]
+        return [inner(element) for element in value]
     if isinstance(value, Set):
         return sorted(map(inner, value), key=str)
     if isinstance(value, PathLike):
         return str(value)
     if isinstance(value, Mapping):
-        return {str(key): inner(each) for key, each in value.items()}
+        return {str(key): inner(element) for key, element in value.items()}
     if isinstance(value, partial):
         return inner([value.func, value.args, value.keywords])
-    names = [each.name for each in fields(value)] if is_dataclass(value) else ()
+    names = [field.name for field in fields(value)] if is_dataclass(value) else ()
     settings = {name: getattr(value, name) for name in names or getattr(value, "__dict__", ())}
     return {"class": _code(type(value)), **inner(settings)}
 

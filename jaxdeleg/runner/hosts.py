@@ -43,10 +43,10 @@ class Hosts:
         padded = own.ljust(max(1 << max(lengths).bit_length(), 4096))
         rows = process_allgather(np.frombuffer(padded, np.uint8))
         messages = [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
-        for each in messages:
-            if each.startswith(FAILED):
-                raise InputError(each[1:].decode())
-        return [each[1:] for each in messages]
+        for received in messages:
+            if received.startswith(FAILED):
+                raise InputError(received[1:].decode())
+        return [received[1:] for received in messages]
 
     def on_all(self, function: Callable[[], T]) -> T:
         """Calls a function in every process. A refusal in one raises in all."""

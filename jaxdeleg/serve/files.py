@@ -129,20 +129,20 @@ def load_policy(
     try:
         description, arrays = upgrade_description(description), safetensors.numpy.load(weights)
         roster = Roster(
-            tuple(Agent(**each) for each in description["agents"]),
+            tuple(Agent(**agent) for agent in description["agents"]),
             tuple(description["classes"]),
             description["free_form"],
             decode(description["rule"], arrays),
             tuple(
-                Feature(each["name"], tuple(each["categories"]), each["encoder"])
-                for each in description["features"]
+                Feature(feature["name"], tuple(feature["categories"]), feature["encoder"])
+                for feature in description["features"]
             ),
             description["width"],
             description["sparsity"],
         )
         parts = [
-            Part(each["name"], each["share"], decode(each["policy"], arrays))
-            for each in description["parts"]
+            Part(part["name"], part["share"], decode(part["policy"], arrays))
+            for part in description["parts"]
         ]
         roster.check()
         check_range("the shares", [part.share for part in parts], 0, 1, strict=True)
@@ -172,11 +172,13 @@ def checksum(description: Mapping[str, Any], weights: bytes) -> str:
 
 def _read(folder: Path) -> tuple[dict[str, Any], bytes]:
     path = folder / DESCRIPTION
-    for each in (path, folder / WEIGHTS):
-        if not each.is_file():
+    for required in (path, folder / WEIGHTS):
+        if not required.is_file():
             inner = folder / "policy"
             hint = f"; did you mean {inner}?" if (inner / DESCRIPTION).is_file() else ""
-            raise InputError(f"{folder}: not the folder of a saved policy: no {each.name}{hint}")
+            raise InputError(
+                f"{folder}: not the folder of a saved policy: no {required.name}{hint}"
+            )
     saved = document(path)
     is_older = isinstance(saved, dict) and saved.get("version") in range(1, VERSION)
     description = read_json(path, FORMAT, saved["version"] if is_older else VERSION)

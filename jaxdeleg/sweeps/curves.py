@@ -46,7 +46,7 @@ def cpt(curve: Float[np.ndarray, " share"], wanted: float) -> float:
 def envelope(points: Points) -> Points:
     """Returns the corners of the rising, concave frontier over points of (cost, quality)."""
     hull: list[np.ndarray] = []
-    for point in np.array(sorted(map(tuple, points), key=lambda each: (each[0], -each[1]))):
+    for point in np.array(sorted(map(tuple, points), key=lambda point: (point[0], -point[1]))):
         if hull and point[1] <= hull[-1][1]:
             continue
         while len(hull) > 1 and np.linalg.det([hull[-1] - hull[-2], point - hull[-2]]) >= 0:
@@ -75,7 +75,7 @@ def aiq_table(result: SweepOutcomes, by: Literal["range", "max"] = "range") -> p
     """
     table, test = result.table, result.splits.test.ravel()
     rows = table.available[test, :, 0].sum(0)
-    agents = np.stack([each[test, :, 0].sum(0) for each in (table.cost, table.score)], 1)
+    agents = np.stack([cells[test, :, 0].sum(0) for cells in (table.cost, table.score)], 1)
     agents = agents[rows > 0] / rows[rows > 0, None]
     cheapest = envelope(agents)[:1]
     means = result.results().groupby(["policy", "cost_weight"], sort=False).mean()
@@ -133,7 +133,7 @@ def routing(result: SweepOutcomes, policy: str, weak: str | None, strong: str | 
         shares.append(share)
         gains.append(both * (right[1] - right[0]))
     # APGR is a ratio of two means over items; the delta method makes it linear in each item.
-    gain, area = np.array(gains), np.array([[apgr(each)] for each in curves])
+    gain, area = np.array(gains), np.array([[apgr(curve)] for curve in curves])
     found = result.interval(area + gain * (shares - area) / gain.mean(1, keepdims=True))
     return Routing(
         *names, found, *(float(np.mean([cpt(c, x) for c in curves])) for x in (0.5, 0.8))

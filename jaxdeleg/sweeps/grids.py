@@ -100,27 +100,29 @@ def tune(
     Where static settings give the policies different shapes, the trial's `policy` is an array of
     whole policies, and only the metrics that have one shape are kept.
     """
-    utility = [each.rewards(cost_weights, "validation").mean(-1, dtype=float) for each in trials]
+    utility = [trial.rewards(cost_weights, "validation").mean(-1, dtype=float) for trial in trials]
     tuning = Tuning(tuple(points), np.array(utility))
     chosen = tuning.chosen
 
     def pick(trees: Sequence[Any]) -> Any:
-        return jax.tree.map(lambda *each: np.stack(each)[chosen, *np.indices(chosen.shape)], *trees)
+        return jax.tree.map(
+            lambda *leaves: np.stack(leaves)[chosen, *np.indices(chosen.shape)], *trees
+        )
 
-    policies = [each.policy for each in trials]
+    policies = [trial.policy for trial in trials]
     if _alike(policies):
         policy = pick(policies)
     else:
         policy = np.empty(chosen.shape, object)
         for at in np.ndindex(chosen.shape):
             policy[at] = jax.tree.map(lambda leaf, at=at: np.array(leaf[at]), policies[chosen[at]])
-    metrics = {key: [each.metrics.get(key) for each in trials] for key in trials[0].metrics}
+    metrics = {key: [trial.metrics.get(key) for trial in trials] for key in trials[0].metrics}
     return dataclasses.replace(
         trials[0],
         policy=policy,
-        metrics={key: pick(each) for key, each in metrics.items() if _alike(each)},
-        validation=pick([each.validation for each in trials]),
-        test=pick([each.test for each in trials]),
+        metrics={key: pick(values) for key, values in metrics.items() if _alike(values)},
+        validation=pick([trial.validation for trial in trials]),
+        test=pick([trial.test for trial in trials]),
     ), tuning
 
 
@@ -143,8 +145,8 @@ def _checked(setting: str, usual: Any, values: Any) -> tuple[Any, ...]:
         if not alike or (_kind(value) == "a number" and not math.isfinite(value)):
             raise InputError(f"{quoted(setting)} takes {_kind(usual) or 'a number'}, not {value!r}")
     if isinstance(usual, float):
-        return tuple(None if each is None else float(each) for each in values)
-    return tuple(tuple(each) if isinstance(each, list) else each for each in values)
+        return tuple(None if value is None else float(value) for value in values)
+    return tuple(tuple(value) if isinstance(value, list) else value for value in values)
 
 
 def _kind(value: Any) -> str | None:
@@ -155,11 +157,11 @@ def _kind(value: Any) -> str | None:
 def _can_trace(learner: Any, setting: str, values: Sequence[Any]) -> bool:
     """Whether the values are numbers, and their place is a leaf of a pytree."""
     owner, name = owner_of(learner, setting)
-    leaves = dict(jax.tree.leaves_with_path(owner, is_leaf=lambda each: each is None))
-    numbers = all(_kind(each) == "a number" for each in values)
+    leaves = dict(jax.tree.leaves_with_path(owner, is_leaf=lambda leaf: leaf is None))
+    numbers = all(_kind(value) == "a number" for value in values)
     return numbers and (jax.tree_util.GetAttrKey(name),) in leaves
 
 
 def _alike(trees: Sequence[Any]) -> bool:
-    forms = [(jax.tree.structure(each), [*map(np.shape, jax.tree.leaves(each))]) for each in trees]
-    return all(each == forms[0] for each in forms)
+    forms = [(jax.tree.structure(tree), [*map(np.shape, jax.tree.leaves(tree))]) for tree in trees]
+    return all(form == forms[0] for form in forms)

@@ -69,7 +69,9 @@ class SweepOutcomes:
                 "asks": trial.test.asks_by_agent.sum(-1, dtype=float),
                 "utility": self.utility(name).mean(-1, dtype=float),
             }
-            frames[name] = pd.DataFrame({key: each.T.ravel() for key, each in means.items()}, index)
+            frames[name] = pd.DataFrame(
+                {key: values.T.ravel() for key, values in means.items()}, index
+            )
         return pd.concat(frames, names=["policy"]).reset_index()
 
     def summary(self, versus: str | None = None) -> pd.DataFrame:
@@ -133,7 +135,7 @@ class SweepOutcomes:
                     "validation_utility": tuning.utility[index, row, column],
                     "chosen": chosen[row, column] == index,
                 }
-                numbers = {key: each for key, each in point.items() if isinstance(each, Real)}
+                numbers = {key: value for key, value in point.items() if isinstance(value, Real)}
                 rows.append(figures | numbers | figures)
         return pd.DataFrame(rows)
 

@@ -11,8 +11,8 @@ from jaxdeleg.formatting import amount
 from jaxdeleg.messages import quoted
 
 LATEX = {
-    **{each: f"\\{each}" for each in "&%$#_{}"},
-    **{each: f"{{{each}}}" for each in "[]*"},  # After a line break, these would be its options.
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # After a line break, these would be its options.
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -44,7 +44,7 @@ def paper_table(summary: pd.DataFrame, format: Literal["latex", "markdown"] = "l
     summary = summary.assign(utility_high=summary.utility_high.clip(upper=1))
 
     def text(value: object) -> str:
-        line = "".join(each if each.isprintable() else " " for each in str(value))
+        line = "".join(letter if letter.isprintable() else " " for letter in str(value))
         if latex:
             return line.translate(str.maketrans(LATEX))
         return re.sub(r"[\\`*_\[\]<>|$&~]", r"\\\g<0>", line)
@@ -52,7 +52,7 @@ def paper_table(summary: pd.DataFrame, format: Literal["latex", "markdown"] = "l
     def figure(row: pd.Series, name: str, style: str | None, scale: int = 1) -> str:
         values = (scale * row[name + end] for end in ("", "_low", "_high"))
         cell = "{} [{}, {}]".format(
-            *(f"{each:{style}}" if style else amount(each) for each in values)
+            *(f"{value:{style}}" if style else amount(value) for value in values)
         )
         return re.sub(r"(?<!e)-", "$-$", cell) if latex else cell
 

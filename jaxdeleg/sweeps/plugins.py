@@ -35,10 +35,10 @@ def gather_learners(policies: Any, schema: Schema) -> tuple[dict[str, Learner], 
     if policies is None:
         return choose(None, schema)
     if isinstance(policies, Mapping):
-        entries = [(str(name), each) for name, each in policies.items()]
+        entries = [(str(name), entry) for name, entry in policies.items()]
     else:
         many = isinstance(policies, Iterable) and not isinstance(policies, str)
-        entries = [(_name(each), each) for each in (policies if many else [policies])]
+        entries = [(_name(entry), entry) for entry in (policies if many else [policies])]
     learners: dict[str, Learner] = {}
     left_out: dict[str, str] = {}
     for name, entry in entries:
@@ -104,7 +104,9 @@ class Given:
             return self.policy, {}
         if isinstance(self.policy, OnlinePolicy):
             raise InputError("an online policy must be a pytree, such as a flax.struct.dataclass")
-        return PlainPolicy(*(Partial(getattr(self.policy, each)) for each in POLICY_METHODS)), {}
+        return PlainPolicy(
+            *(Partial(getattr(self.policy, method)) for method in POLICY_METHODS)
+        ), {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -109,7 +109,8 @@ def choose(
         learners = named = dict(wanted)
     else:
         names = [
-            str(each).strip().lower() for each in ([wanted] if isinstance(wanted, str) else wanted)
+            str(entry).strip().lower()
+            for entry in ([wanted] if isinstance(wanted, str) else wanted)
         ]
         named = {name: _named(name) for name in names if name != "all"}
         learners = LEARNERS if "all" in names else named
@@ -123,7 +124,7 @@ def choose(
     }
     for name in (name for name in named if name in left_out):
         raise InputError(f"policy {quoted(name)} cannot run: {left_out[name]}")
-    return {name: each for name, each in learners.items() if name not in left_out}, left_out
+    return {name: learner for name, learner in learners.items() if name not in left_out}, left_out
 
 
 def _named(name: str) -> Learner:

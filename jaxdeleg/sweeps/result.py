@@ -13,7 +13,7 @@ from jaxdeleg.sweeps.outcomes import SweepOutcomes
 from jaxdeleg.sweeps.result_files import save_results
 from jaxdeleg.sweeps.verdict.goal import Goal
 from jaxdeleg.sweeps.verdict.ladder import Ladder
-from jaxdeleg.sweeps.verdict.recommend import recommend
+from jaxdeleg.sweeps.verdict.recommendation import recommend
 from jaxdeleg.sweeps.verdict.savings import Savings
 
 

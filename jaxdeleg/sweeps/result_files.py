@@ -86,10 +86,10 @@ def load_results(
         raise InputError(f"the part {quoted(part)} is not one of {listed(PARTS)}")
     folder = as_path(folder, "the folder")
     path = folder / f"{part}.csv"
-    for each in (folder / RECORD, path):
-        with accessing(each):
-            if not each.is_file():
-                raise InputError(f"{folder}: no saved {part} here: there is no {each.name}")
+    for required in (folder / RECORD, path):
+        with accessing(required):
+            if not required.is_file():
+                raise InputError(f"{folder}: no saved {part} here: there is no {required.name}")
     record = read_json(folder / RECORD, FORMAT, VERSION)
     types = dict.fromkeys(TEXT_COLUMNS, str)
     with reading(path, "saved results", OverflowError):
@@ -125,5 +125,5 @@ def record_of(result: SweepOutcomes) -> dict[str, Any]:
         "split": {name: part.shape[1] for name, part in result.splits._asdict().items()},
         "notes": [*result.notes, *table_notes(table)],
         "environment": result.environment,
-        "seconds": {name: asdict(each) for name, each in result.timings.items()},
+        "seconds": {name: asdict(timing) for name, timing in result.timings.items()},
     }

@@ -53,7 +53,7 @@ def owner_of(learner: Any, setting: str) -> tuple[Any, str]:
     for name in _path(learner, setting):
         owner = learner
         if dataclasses.is_dataclass(owner):
-            known = [each.name for each in dataclasses.fields(owner) if each.init]
+            known = [field.name for field in dataclasses.fields(owner) if field.init]
         else:
             known = list(getattr(owner, "__dict__", ()))
         if name not in known:

@@ -47,7 +47,9 @@ class Schema(struct.PyTreeNode):
             sparsity=round(1 / float(coverage[coverage > 0].mean())),
             has_samples=table.answer.shape[2] > 1,
             has_features=table.features is not None,
-            num_groups=sum(len(each.categories) for each in table.inputs if each.name == GROUP),
+            num_groups=sum(
+                len(feature.categories) for feature in table.inputs if feature.name == GROUP
+            ),
         )
 
     @property

@@ -62,7 +62,7 @@ def split(table: AnswerTable, seed: int) -> Split:
             dealt += counts * size
     order = random.permutation(len(scored))
     part = part_of_family[family[order]]
-    return Split(*(scored[order[part == each]].astype(np.int32) for each in range(3)))
+    return Split(*(scored[order[part == index]].astype(np.int32) for index in range(3)))
 
 
 def folds(table: AnswerTable, count: int) -> list[Int[np.ndarray, " item"]]:

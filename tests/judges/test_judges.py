@@ -11,7 +11,7 @@ from small_tables import ABSENT, KEY, free_form, items_of, scores_only
 
 from jaxdeleg.env import Items
 from jaxdeleg.judges import Evidence, SoloJudge, VoteJudge
-from jaxdeleg.judges.scoring import option_score
+from jaxdeleg.judges.option_scores import option_score
 from jaxdeleg.judges.vote_prior import class_effect
 from jaxdeleg.tables import synthetic
 

@@ -12,9 +12,9 @@ from faulty_provider import Provider, bare, hang, raw, refuses, status, stream_s
 from jaxdeleg import InputError
 from jaxdeleg.providers.client import Client
 from jaxdeleg.providers.completions import CallFailed, Completion, Usage
-from jaxdeleg.providers.confidence import confidence
 from jaxdeleg.providers.hosted import Endpoint, HostedAgent, Tariff, read_hosted
 from jaxdeleg.providers.prompts import grade_in, question_messages, request_for
+from jaxdeleg.providers.token_confidence import confidence
 from jaxdeleg.tables.answers.rule import AnswerRule
 
 KEY = "sk-first-0123456789"

@@ -8,9 +8,9 @@ from functools import partial
 from jaxdeleg.errors import InputError
 from jaxdeleg.providers.client import Client
 from jaxdeleg.providers.completions import CallFailed
-from jaxdeleg.providers.confidence import confidence
 from jaxdeleg.providers.hosted import HostedAgent
 from jaxdeleg.providers.prompts import request_for
+from jaxdeleg.providers.token_confidence import confidence
 from jaxdeleg.serve.calls import Reply
 from jaxdeleg.serve.episode import LiveEpisode
 from jaxdeleg.serve.live import LivePolicy

@@ -21,10 +21,10 @@ from jaxdeleg.tables.ingest.columns import (
     require,
     unused_columns,
 )
-from jaxdeleg.tables.ingest.evidence import check_label, check_verdicts, rival_columns
 from jaxdeleg.tables.ingest.exports import as_export
 from jaxdeleg.tables.ingest.nested import with_paths
 from jaxdeleg.tables.ingest.options import Options
+from jaxdeleg.tables.ingest.role_checks import check_label, check_verdicts, rival_columns
 from jaxdeleg.tables.ingest.sheet import Sheet, stack
 from jaxdeleg.tables.ingest.wide import agent_columns
 

@@ -13,7 +13,6 @@ from jaxdeleg.messages import listed, quoted
 from jaxdeleg.storage.paths import accessing, as_path
 from jaxdeleg.storage.streams import format_of, stem_of
 from jaxdeleg.tables.ingest.columns import find_roles, key, known_names
-from jaxdeleg.tables.ingest.evidence import check_ids_and_scores
 from jaxdeleg.tables.ingest.layouts import answer_rows, item_rows
 from jaxdeleg.tables.ingest.options import Options
 from jaxdeleg.tables.ingest.prices import Prices, read_prices
@@ -25,6 +24,7 @@ from jaxdeleg.tables.ingest.readers.registry import (
     read_tables,
 )
 from jaxdeleg.tables.ingest.readers.runs import Run, join
+from jaxdeleg.tables.ingest.role_checks import check_ids_and_scores
 from jaxdeleg.tables.ingest.sheet import Sheet, stack
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame

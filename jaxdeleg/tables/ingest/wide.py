@@ -11,7 +11,7 @@ from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed
 from jaxdeleg.tables.codes import as_text, encode
 from jaxdeleg.tables.ingest.columns import Roles, find_roles, key, known_names, words
-from jaxdeleg.tables.ingest.evidence import LABEL_WORDS, VERDICT, probe, share_matching
+from jaxdeleg.tables.ingest.role_checks import LABEL_WORDS, VERDICT, probe, share_matching
 from jaxdeleg.tables.ingest.sheet import Sheet
 from jaxdeleg.tables.matching import MAX_CLASSES
 

@@ -12,7 +12,7 @@ from jaxdeleg.sweeps.trial import Outcomes
 from jaxdeleg.sweeps.verdict.budget import best_within
 from jaxdeleg.sweeps.verdict.goal import Goal
 from jaxdeleg.sweeps.verdict.ladder import Ladder
-from jaxdeleg.sweeps.verdict.recommend import recommend
+from jaxdeleg.sweeps.verdict.recommendation import recommend
 from jaxdeleg.sweeps.verdict.rung import Rung
 from jaxdeleg.tables.gaps import Gaps
 from jaxdeleg.tables.generator import synthetic

@@ -17,9 +17,9 @@ from jaxdeleg.providers.collection.journal import Entry
 from jaxdeleg.providers.collection.ledger import ANSWER, GRADE, CallId, Ledger, setup_of
 from jaxdeleg.providers.collection.questions import Question, digest
 from jaxdeleg.providers.completions import Usage
-from jaxdeleg.providers.confidence import confidence
 from jaxdeleg.providers.hosted import HostedAgent
 from jaxdeleg.providers.prompts import grade_in
+from jaxdeleg.providers.token_confidence import confidence
 from jaxdeleg.storage.paths import writing
 from jaxdeleg.tables.answers.forms import choose_rule
 from jaxdeleg.tables.answers.rule import AnswerRule

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jaxdeleg.report.rule import distil
+from jaxdeleg.report.readable_rule import distil
 from jaxdeleg.tables import synthetic
 
 TABLE = synthetic([0.7, 0.7, 0.9], items=600, confidence=True)
