@@ -76,6 +76,9 @@ class BestSubset(StagedLearner):
         params = params.of_agents(shared.agents).replace(cost_weight=np.median(WEIGHT_LADDER))
         members = self._screen(items, params)
         by_merit = jnp.argsort(-solo_utility(items, params))
+        if items.schema.sparsity > 1:
+            # Screening knows no stand-ins, so it overlooks the best agent that has a row.
+            members = jnp.vstack([jnp.arange(items.num_agents) == by_merit[0], members])
         order = by_merit[jnp.argsort(~members[:, by_merit], stable=True)]
 
         def play(panel: tuple[Array, Array]) -> Array:

@@ -1,4 +1,5 @@
 from collections import defaultdict
+from dataclasses import replace
 from itertools import permutations, product
 
 import numpy as np
@@ -117,3 +118,14 @@ def test_a_tied_vote_goes_to_the_first_class_whatever_the_rows_order_or_the_agen
         policy = Panel(np.arange(4), 4, VoteJudge.fit(items, KEY, steps=0))
         answers = play(policy, items, EnvParams.of(items), KEY).verdict.answer
         assert {table.vocabulary[each] for each in answers} == {"c"}
+
+
+def test_in_a_crowd_a_panel_of_one_is_the_best_worker_who_is_there():
+    table = jd.tables.synthetic([0.6] + [0.95] * 23, np.ones(24), items=800, classes=2)
+    present = np.random.default_rng(0).random(table.answer.shape) < 0.2
+    present[:, 0] = True  # The one worker who answers everything is the worst.
+    cells = {"score": table.score * present, "cost": table.cost * present}
+    table = replace(table, available=present, answer=np.where(present, table.answer, -1), **cells)
+    result = jd.sweep(table, [BestSubset(max_size=2, per_size=1)], cost_weights=[0.3], seeds=1)
+    row = result.results().iloc[0]
+    assert row.asks == pytest.approx(1) and row.accuracy > 0.88
