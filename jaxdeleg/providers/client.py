@@ -188,7 +188,8 @@ def _failure(error: Exception, endpoint: Endpoint, timeout: float) -> CallFailed
         if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             return CallFailed("its endpoint cannot be reached")
         cause = cause.__cause__
-    if type(error) is openai.APIError:  # An error event in a stream.
+    # Only an error event in a stream is of this very class.
+    if isinstance(error, openai.APIError) and type(error) is openai.APIError:
         return _refusal(error.body, None, {}, endpoint)
     if isinstance(error, ValueError | RecursionError):
         return CallFailed("the response is no chat completion", billed=True)
