@@ -3,7 +3,7 @@
     python -m benchmarks.savings DATA [--tables NAME ...] [--policies NAME,...]
 
 A table with `@AGENT` after its name is run without labels, at 90% and 95% agreement with that
-agent. The verdict does not depend on the number of seeds, so the sweeps take one.
+agent. The verdict makes fits of its own, so the sweeps take one seed.
 """
 
 import argparse
