@@ -15,6 +15,8 @@ T = TypeVar("T")
 BATCH_CELLS = 8192
 """Items are played in batches of about this many cells, which stay in a CPU's cache."""
 DEVICE_BATCH = 1 << 16
+PADDED_BATCHES, WORTH_SKIPPING = 8, 1024
+"""Over half of the items may be padding. If they are many, small batches skip most of it."""
 
 
 def map_items(
@@ -41,7 +43,9 @@ def _batch_size(items: Items, max_batch: int) -> int:
     if jax.default_backend() != "cpu":
         return -(-count // -(-count // max_batch))
     gains_from_rounding = unrolled(items.num_agents) and count % VECTOR_WIDTH
-    if count * items.num_agents <= 2 * BATCH_CELLS and not gains_from_rounding:
+    skips = items.real is not None and count > WORTH_SKIPPING
+    if count * items.num_agents <= 2 * BATCH_CELLS and not (gains_from_rounding or skips):
         return min(count, max_batch)
-    batches = max(-(-count // max(BATCH_CELLS // items.num_agents, 64)), 2)
+    least = PADDED_BATCHES if skips else 2
+    batches = max(-(-count // max(BATCH_CELLS // items.num_agents, 64)), least)
     return min(-(-count // (batches * VECTOR_WIDTH)) * VECTOR_WIDTH, count, max_batch)

@@ -15,6 +15,7 @@ from jaxdeleg.judges.option_scores import option_score
 from jaxdeleg.judges.vote_model import IMPOSSIBLE, Ballots, VoteModel, only_possible, option_odds
 from jaxdeleg.judges.vote_prior import Prior
 from jaxdeleg.numerics.descent import minimise
+from jaxdeleg.numerics.draws import quick_keys, quick_uniform
 from jaxdeleg.numerics.xla import stored
 from jaxdeleg.tables.arrays import Items, Schema
 from jaxdeleg.tables.table import NO_ANSWER
@@ -82,14 +83,14 @@ class VoteJudge(struct.PyTreeNode):
         lineage = Lineage.of(wiring := items.wiring)
         if steps == 0:
             return cls(None, None, items.schema, lineage=lineage)
-        init_key, train_key = jax.random.split(key)
+        init_key, train_key = quick_keys(key, (2,))
         distinct = items.count if distinct is None else distinct
         judge = cls(None, ConfidenceScale.fit(items), items.schema, edges, lineage)
         example = jax.eval_shape(lambda: judge._ballots(Evidence.complete(items[0]))[0])
         prior = Prior.of(jax.eval_shape(judge._model.init, key, example), items, distinct)
 
         def draw(_: Any, key: PRNGKeyArray) -> tuple[Ballots, Array]:
-            draws = jax.random.uniform(key, (BATCH, 3 + items.num_agents * items.num_samples))
+            draws = quick_uniform(key, (BATCH, 3 + items.num_agents * items.num_samples))
             batch = items[(draws[:, 0] * items.count).astype(int)]
             panel = partial(_random_panel, max_asks=max_asks, wiring=wiring)
             asked = jax.vmap(panel)(batch.available, draws[:, 1:])

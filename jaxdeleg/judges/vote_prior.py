@@ -9,6 +9,7 @@ import numpy as np
 from jax.scipy.special import logit
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from jaxdeleg.numerics.draws import quick_uniform
 from jaxdeleg.tables.arrays import Items
 
 SPREAD = {
@@ -92,8 +93,7 @@ class Prior(NamedTuple):
         """Returns the means, but for a random hidden layer, whose units must differ."""
         if "hidden" not in self.shapes:
             return jnp.zeros_like(self.mean)
-        layer = jax.random.uniform(key, self.shapes["hidden"], minval=-0.5, maxval=0.5)
-        return _vector(self.shapes, {"hidden": layer})
+        return _vector(self.shapes, {"hidden": quick_uniform(key, self.shapes["hidden"]) - 0.5})
 
     def weights(self, standard: Float[Array, " weight"]) -> Any:
         """Returns the model's variables."""

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
+from jaxdeleg.numerics.draws import quick_keys
 from jaxdeleg.numerics.xla import batched_like, stored
 
 
@@ -80,7 +81,7 @@ def _adam(
     optimizer = optax.adam(lambda steps: decay(steps / (batches * epochs)), b2=0.95)
 
     def learn(index: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        batch = stored(draw(carry[0], jax.random.fold_in(key, index)))
+        batch = stored(draw(carry[0], quick_keys(key, (), index)))
 
         def step(_: int, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             weights, moments = carry

@@ -20,13 +20,14 @@ TUNED = os.environ.get("JAXDELEG_XLA_TUNING", "").lower() != "off"
 QUICK_COMPILE: dict[str, Any] = {
     # These halve the time to compile, for code that runs about a tenth slower.
     "xla_backend_optimization_level": 1,
-    "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
     # Chunks of seeds keep all cores busy, so no kernel need be split among threads.
-    "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+OLD_GENERATOR = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_multi_thread_eigen": False}
+"""The older code generator compiles faster. The second option has small matrix products written
+out as code, which only that generator does well. So they are taken together or not at all."""
 AGAINST_STORED = "cse_barrier_expander", "small-while-loop-hoisting"
 """One pass undoes `stored`, and the other cannot compile it. That one makes scatters several times
 as fast, so both stay on in a program that stores nothing."""
@@ -95,8 +96,9 @@ def compiler_options(heed_stored: bool = False, is_small: bool = False) -> dict[
     wanted = QUICK_COMPILE | {"xla_disable_hlo_passes": passes}
     if is_small:
         wanted["xla_cpu_parallel_codegen_split_count"] = 1
-    if _are_accepted(wanted):
-        return wanted
+    for options in (wanted | OLD_GENERATOR, wanted):
+        if _are_accepted(options):
+            return options
     return {name: value for name, value in wanted.items() if _are_accepted({name: value})}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -72,13 +73,13 @@ def run_jobs(
             if index >= JOBS_AHEAD:
                 wait(running[index - JOBS_AHEAD])
             size = capacity.chunk_size(hosts.share(job.sized_for or job.rows), job.max_on_cpu)
-            rehearsal = Rehearsal(capacity.devices)
+            own = done.missing(index)[(hosts.rank + index) % hosts.count :: hosts.count]
+            # The compiler's errors are raised again where a chunk needs the program.
+            on_traced = partial(compiler, Program.executable) if len(own) else None
+            rehearsal = Rehearsal(capacity.devices, on_traced)
             with job.guard():
                 result_types.append(job.work(rehearsal, common, np.zeros(size, int)))
-            own = done.missing(index)[(hosts.rank + index) % hosts.count :: hosts.count]
             new_programs.append(rehearsal.new)
-            for program in rehearsal.new if len(own) else ():
-                compiler(program.executable)  # An error is raised again where a chunk needs it.
             task = _Task(job, index, rehearsal, shared, common, size)
             starts = range(0, len(own), size)
             running.append([worker(task.run, own[start : start + size]) for start in starts])

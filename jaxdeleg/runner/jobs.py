@@ -48,18 +48,23 @@ class Rehearsal:
     """A `Call` that only traces. It returns the types of a result in place of its arrays.
 
     Attributes:
+        on_traced: Is handed each new program at once, while the later ones are yet to be traced.
         programs: One for each call, in order.
         new: Those that were not at hand from earlier work.
     """
 
     devices: tuple[Any, ...]
+    on_traced: Callable[[Program], Any] | None = None
     programs: list[Program] = field(default_factory=list)
     new: list[Program] = field(default_factory=list)
 
     def __call__(self, stage: Stage, common: Any, rows: Any, *, key: Hashable = None) -> Any:
         program, is_new = program_for(stage, self.devices, common, rows)
         self.programs.append(program)
-        self.new += [program] * is_new
+        if is_new:
+            self.new.append(program)
+            if self.on_traced is not None:
+                self.on_traced(program)
         return program.result_types
 
 

@@ -201,7 +201,7 @@ def trace(
     stage: Stage, devices: tuple[Any, ...], types: tuple[Any, Any], *, to_keep: bool = False
 ) -> jax.stages.Traced:
     """Traces the stage's function over a chunk of rows, of which each device takes a part."""
-    function: Any = jax.vmap(partial(stage.function, stage.settings), in_axes=(None, 0))
+    function: Any = partial(_for_each_row, partial(stage.function, stage.settings))
     copied: Any
     dealt: Any
     copied, dealt = executables.shardings(devices)
@@ -217,6 +217,14 @@ def trace(
     function.__name__ = executables.unheard_of(name) if to_keep else name
     placed = jax.jit(function, in_shardings=(copied, dealt), out_shardings=dealt, keep_unused=True)
     return placed.trace(*types)
+
+
+def _for_each_row(function: Callable[[Any, Any], Any], common: Any, rows: Any) -> Any:
+    """Does as `vmap`. A lone row needs none, and is then quicker to trace, compile and run."""
+    if len(jax.tree.leaves(rows)[0]) > 1:
+        return jax.vmap(function, in_axes=(None, 0))(common, rows)
+    result = function(common, jax.tree.map(lambda leaf: jax.lax.squeeze(leaf, [0]), rows))
+    return jax.tree.map(lambda leaf: jax.lax.expand_dims(leaf, [0]), result)
 
 
 def _call(settings: tuple[Callable[..., Any], Any], arguments: tuple[Any, ...], _: Any) -> Any:

@@ -19,6 +19,7 @@ from jaxdeleg.learn.dqn.selection import (
     try_candidates,
 )
 from jaxdeleg.learn.rl.qlearning import History, train
+from jaxdeleg.numerics.draws import quick_keys
 from jaxdeleg.policies import Shortlisted
 from jaxdeleg.policies.judged_pool import JudgedPool
 from jaxdeleg.policies.panel import SoloRecord
@@ -82,7 +83,7 @@ def train_network(
     critic, method, policy_type = learner.algorithm(task.critic)
     task = task.replace(critic=critic)
 
-    init_key, train_key = jax.random.split(key, 4)[2:]  # The first two are the judge's.
+    init_key, train_key = quick_keys(key, (4,))[2:]  # The first two are the judge's.
     inputs = jax.eval_shape(task.start, 0)[1].features.vector
     init = getattr(critic.network, "init_at_once", critic.network.init)
     start = init(init_key, jnp.zeros(inputs.shape, inputs.dtype))

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdeleg.learn.rl.hyperparameters import QLearning
 from jaxdeleg.learn.rl.interface import Observation, QFunction, Task, Transition, masked
+from jaxdeleg.numerics.draws import quick_keys, quick_uniform
 
 
 class StepDraws(struct.PyTreeNode):
@@ -30,17 +31,10 @@ class StepDraws(struct.PyTreeNode):
 def draw_round(
     key: PRNGKeyArray, config: QLearning
 ) -> tuple[StepDraws, Float[Array, "update batch"]]:
-    """Draws all the randomness of one round in one call, as splitting keys is slow on a CPU."""
-    count, width = config.environments, jax.random.key_data(key).size
-    bits = jax.random.bits(
-        key, (2 * count * (width + 1) + config.updates_per_step * config.batch,), jnp.uint32
-    )
-    key_bits, rest = jnp.split(bits, [2 * count * width])
-    keys = jax.random.wrap_key_data(
-        key_bits.reshape(2, count, width), impl=jax.random.key_impl(key)
-    )
-    explore, pick, replay = jnp.split((rest >> 8) / (1 << 24), [count, 2 * count])
-    return StepDraws(keys[0], keys[1], explore, pick), replay.reshape(-1, config.batch)
+    """Returns the randomness of one round: each environment's, and that of the batches."""
+    count, (for_keys, for_steps, for_batches) = config.environments, quick_keys(key, (3,))
+    steps = StepDraws(*quick_keys(for_keys, (2, count)), *quick_uniform(for_steps, (2, count)))
+    return steps, quick_uniform(for_batches, (config.updates_per_step, config.batch))
 
 
 def epsilon_greedy(

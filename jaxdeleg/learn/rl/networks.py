@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdeleg.errors import InputError
+from jaxdeleg.numerics.draws import quick_uniform
 from jaxdeleg.numerics.xla import TUNED
 
 LANES = 16
@@ -49,16 +50,13 @@ class QNetwork(nn.Module):
         return values * (self.output_scale or 1.0)
 
     def init_at_once(self, key: PRNGKeyArray, features: Float[Array, " feature"]) -> Any:
-        """Does as `init`, with uniform weights of the same variance, and all from a single draw.
-
-        Each draw takes as long to compile as a dozen other operations.
-        """
+        """Does as `init`, with uniform weights of the same variance, and all from one quick draw."""
         shapes = jax.eval_shape(self.init, key, features)
         layers = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes["params"])
         count = len(self.hidden) + (not self.output_scale)
         drawn = [layers[f"Dense_{index}"] for index in range(count)]
         ends = np.cumsum([0] + [layer["kernel"].size for layer in drawn])
-        noise = jax.random.uniform(key, (ends[-1],), minval=-1)
+        noise = 2 * quick_uniform(key, (ends[-1],)) - 1
         for layer, start, end in zip(drawn, ends, ends[1:], strict=False):
             kernel = layer["kernel"]
             uniform = noise[start:end].reshape(kernel.shape).astype(kernel.dtype)

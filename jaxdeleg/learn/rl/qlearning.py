@@ -17,6 +17,7 @@ from jaxdeleg.learn.rl.replay_buffer import Replay
 from jaxdeleg.learn.rl.simulator_task import SimulatorTask
 from jaxdeleg.learn.rl.snapshots import History, run_with_snapshots
 from jaxdeleg.learn.rl.temporal_difference import Method, one_action
+from jaxdeleg.numerics.draws import quick_keys
 from jaxdeleg.numerics.xla import stored
 
 __all__ = ["History", "Method", "Observation", "Outcome", "QLearning", "Task", "masked", "train"]
@@ -71,7 +72,7 @@ def train(
     schedule = optax.cosine_decay_schedule(config.learning_rate, rounds * per_round)
     optimizer = optax.adamw(schedule, weight_decay=config.weight_decay)
     vector, unravel = ravel_pytree(weights)
-    keys = jax.random.split(key, rounds + config.environments)
+    keys = stored(quick_keys(key, (rounds + config.environments,)))
 
     @jax.jit  # Traced once, for the buffer's shapes and for the loop.
     def collect(weights: _Weights, states: Any, observations: Observation, key: Array) -> Any:
