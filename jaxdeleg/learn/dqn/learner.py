@@ -17,10 +17,13 @@ from jaxdeleg.policies import Shortlisted
 from jaxdeleg.policies.judged_pool import JudgedPool, PoolStage, known_items
 from jaxdeleg.policies.panel import SoloRecord
 from jaxdeleg.policies.ranking import shortlist_size
+from jaxdeleg.tables.padding import padded_size
 
 KNOTS = (0.006, 0.02, 0.1, 0.3, 0.8)
 """The cost weights at which gains are learned. Gains change slowly between them."""
 FEW_AGENTS, MANY_AGENTS = 5, 10
+SMALL_TABLE, AGENTS_IF_SMALL = padded_size(2000), 3
+"""On so few items, a further agent adds more errors of the judge than it adds evidence."""
 TERMS = ("budget", "abstain_reward", "max_steps", "reward", "observation")
 
 
@@ -50,8 +53,8 @@ class DQN(Recipe):
         judge: Fits a judge of your own to the train and validation items, given a key.
         network: A Flax module of your own, linen or NNX, in place of the hidden layers.
         max_agents: With more agents than this on a typical item, a shortlist is used. By default
-            it holds the five that do best together, or six if items have features. A user's own
-            reward or observation knows agents by their places, so with either all are kept.
+            it holds the three to six that do best together, by the table. A user's own reward or
+            observation knows agents by their places, so with either all are kept.
 
     Example:
         >>> import jaxdeleg as jd
@@ -86,8 +89,7 @@ class DQN(Recipe):
 
     def shared_stage(self, items: Items) -> PoolStage:
         """Returns the first stage, which shortlists agents and fits the judge."""
-        few = FEW_AGENTS + (items.features is not None)
-        agents = self.max_agents or (MANY_AGENTS if items.schema.sparsity > 1 else few)
+        agents = self.max_agents or _usual_shortlist(items)
         return self._pool_stage(items, shortlist_size(items.schema, agents), edges=True)
 
     def prepare(
@@ -198,3 +200,14 @@ class DQN(Recipe):
         for term in (*TERMS, "respond"):
             if getattr(params, term) is not None and term not in self.honours:
                 raise InputError(f"{type(self).__name__} does not optimise under {term}")
+
+
+def _usual_shortlist(items: Items) -> int:
+    """Returns how many agents to keep. Where all are kept, the baselines share DQN's judge."""
+    schema = items.schema
+    if schema.sparsity > 1:
+        return MANY_AGENTS
+    if items.features is not None or len(items) > SMALL_TABLE or items.num_agents <= FEW_AGENTS:
+        return FEW_AGENTS + (items.features is not None)
+    # Without confidences or further samples, only one more vote can tell how sure an answer is.
+    return AGENTS_IF_SMALL + (not (schema.has_confidence or schema.has_samples))
