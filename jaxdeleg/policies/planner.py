@@ -192,7 +192,8 @@ class _Counts(struct.PyTreeNode):
         def count(totals: Array, subset: Array) -> tuple[Array, None]:
             members = jnp.asarray(states.subsets)[subset]
             present = (available[members] | (members < 0)[:, None]).all(0) & real
-            values = jnp.vstack([present, *(present * cells[members] for cells in summed)]).T
+            rows = [cells[member] for cells in summed for member in members]
+            values = jnp.stack([present, *(present * row for row in rows)], -1)
             return totals.at[states.state(subset, answer)].add(values), None
 
         start = jnp.zeros((size, 1 + places * len(summed)), score.dtype)

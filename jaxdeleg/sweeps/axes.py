@@ -10,7 +10,7 @@ import numpy as np
 from jaxdeleg.errors import InputError
 from jaxdeleg.messages import listed, quoted
 from jaxdeleg.tables import AnswerTable
-from jaxdeleg.tables.splits import Split, split
+from jaxdeleg.tables.splits import Split, splitter
 from jaxdeleg.tables.table import check_table
 
 MAX_SEEDS = 10_000
@@ -47,7 +47,7 @@ def checked_seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
 def splits_of(table: AnswerTable, seeds: Iterable[int]) -> Split:
     """Returns each seed's split, along a leading axis."""
     check_table(table)
-    return Split(*map(np.stack, zip(*(split(table, seed) for seed in seeds), strict=True)))
+    return Split(*map(np.stack, zip(*map(splitter(table), seeds), strict=True)))
 
 
 def position(noun: str, value: object, values: tuple[object, ...]) -> int:

@@ -142,7 +142,12 @@ class Items(struct.PyTreeNode):
 
     def __add__(self, other: Self) -> Self:
         joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), self, other)
-        return joined._real_first()
+        if self.real is None:
+            return joined
+        # The first batch's padding moves to the end.
+        place, gap = jnp.arange(len(joined)), len(self) - self.count
+        source = jnp.where(place < len(joined) - gap, place + gap, place - len(other))
+        return joined[jnp.where(place < self.count, place, source)]
 
     def take(self, positions: Int[Array, " item"], count: Int[Array, ""] | None = None) -> Self:
         """Returns the items at some positions. Past a `count`, those must be of empty items."""
@@ -204,7 +209,8 @@ class Items(struct.PyTreeNode):
             return jnp.moveaxis(filled, 2, 0).reshape(runs * len(self), -1, count)
 
         repeated = jax.tree.map(lambda values: jnp.concatenate([values] * runs), self._by_item())
-        return self._map_cells(fold).replace(**repeated)._real_first()
+        folded = self._map_cells(fold).replace(**repeated)
+        return folded if folded.real is None else folded[jnp.argsort(~folded.real, stable=True)]
 
     def mean_score(self) -> Float[Array, "*item agent"]:
         """Returns each agent's score on each item, averaged over its samples; 0 without a row."""
@@ -226,6 +232,3 @@ class Items(struct.PyTreeNode):
     def _map_cells(self, change: Callable[[Array], Array]) -> Self:
         by_item = self._by_item()
         return jax.tree.map(change, self.replace(**dict.fromkeys(by_item))).replace(**by_item)
-
-    def _real_first(self) -> Self:
-        return self if self.real is None else self[jnp.argsort(~self.real, stable=True)]

@@ -7,6 +7,8 @@ from jaxdeleg.numerics.array_api import AnyArray, namespace, product
 
 PRIOR_ITEMS = 5.0
 """An agent's accuracy starts as the pool's, with the weight of this many items."""
+MAX_STACKED = 10_000
+"""Up to so many items, two sums as one save more in compiling than stacking them costs."""
 
 
 def agent_means(
@@ -26,12 +28,13 @@ def agent_means(
     """
     xp = namespace(values, available)
     samples = available.sum(-1, dtype=values.dtype)
-    by_item = xp.where(available, values, 0).sum(-1) / xp.maximum(samples, 1), xp.sign(samples)
+    mean = xp.where(available, values, 0).sum(-1) / xp.maximum(samples, 1)
+    by_item = mean, xp.minimum(samples, 1)
     if among is not None:
         totals, counts = (product(among.astype(part.dtype), part) for part in by_item)
-    elif xp is np:
+    elif xp is np or len(values) > MAX_STACKED:
         totals, counts = (part.sum(0) for part in by_item)
-    else:  # XLA compiles several kernels for each long sum.
+    else:
         totals, counts = xp.stack(by_item).sum(1)
     pooled = totals.sum(-1, keepdims=True) / xp.maximum(counts.sum(-1, keepdims=True), 1)
     prior = xp.where(counts > 0, prior_items, 1)

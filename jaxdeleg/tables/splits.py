@@ -1,5 +1,6 @@
 """Train, validation and test splits that keep duplicate items together."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,12 @@ def split(table: AnswerTable, seed: int) -> Split:
     Raises:
         InputError: If there are fewer than `MIN_ITEMS` distinct scored items.
     """
-    scored = np.flatnonzero(table.scored)
+    return splitter(table)(seed)
+
+
+def splitter(table: AnswerTable) -> Callable[[int], Split]:
+    """Does the work of `split` that all seeds share, and returns the rest as a function of one."""
+    scored = np.flatnonzero(table.scored).astype(np.int32)
     family = table.family[scored]
     sizes = np.bincount(family, minlength=1)
     distinct = np.count_nonzero(sizes)
@@ -50,19 +56,26 @@ def split(table: AnswerTable, seed: int) -> Split:
                 * (not distinct)
             )
         )
-    random = np.random.default_rng(seed)
-    part_of_family = np.zeros(len(sizes), np.int8)
+    hands = []
     dealt, held_out = np.zeros(3), min(HELD_OUT_SHARE, MAX_HELD_OUT / len(scored))
     shares = np.array([1 - 2 * held_out, held_out, held_out])
     for size in np.flatnonzero(np.bincount(sizes))[::-1]:
         if size:
-            families = random.permutation(np.flatnonzero(sizes == size))
+            families = np.flatnonzero(sizes == size)
             counts = _apportion(len(families), size, dealt, shares)
-            part_of_family[families] = np.repeat(np.arange(3), counts)
+            hands.append((families, np.repeat(np.arange(3, dtype=np.int8), counts)))
             dealt += counts * size
-    order = random.permutation(len(scored))
-    part = part_of_family[family[order]]
-    return Split(*(scored[order[part == index]].astype(np.int32) for index in range(3)))
+
+    def deal(seed: int) -> Split:
+        random = np.random.default_rng(seed)
+        part_of_family = np.zeros(len(sizes), np.int8)
+        for families, parts in hands:
+            part_of_family[random.permutation(families)] = parts
+        order = random.permutation(len(scored))
+        items, part = scored[order], part_of_family[family[order]]
+        return Split(*(items.compress(part == index) for index in range(3)))
+
+    return deal
 
 
 def folds(table: AnswerTable, count: int) -> list[Int[np.ndarray, " item"]]:
