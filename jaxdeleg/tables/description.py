@@ -10,7 +10,7 @@ from jaxdeleg.tables.graph import NOBODY
 from jaxdeleg.tables.means import agent_means
 from jaxdeleg.tables.table import NO_ANSWER, AnswerTable, check_table
 
-_CELLS_AT_ONCE = 2**22
+_CELLS_AT_ONCE = 2**16
 
 
 class AgentFigures(TypedDict):
@@ -143,7 +143,7 @@ def notes(table: AnswerTable) -> list[str]:
         for pattern, marked in patterns.items()
         if (agents := marked & answering(table)).any()
     ]
-    if duplicates := len(table.family) - len(np.unique(table.family)):
+    if duplicates := len(table.family) - np.count_nonzero(np.bincount(table.family)):
         found.append(
             f"A split keeps duplicates together: {counted(duplicates, 'item')} with another's text."
         )
@@ -164,7 +164,10 @@ def _answer_rate(table: AnswerTable) -> np.ndarray:
     """Returns the share of each agent's answers that are not empty; 1 where none is expected."""
     if not table.has_answers:
         return np.ones(len(table.agents))
-    rate = agent_means((table.answer != NO_ANSWER).astype(np.float64), table.available)
+    voted = table.answer != NO_ANSWER
+    if np.array_equal(voted, table.available):
+        return np.ones(len(table.agents))
+    rate = agent_means(voted.astype(np.float64), table.available)
     return np.where(answering(table), rate, 1)
 
 
@@ -177,18 +180,16 @@ def _means(values: np.ndarray, available: np.ndarray) -> list[float | None]:
 
 def _plurality_wins(table: AnswerTable) -> float:
     """Returns the sum over items of the mean score of the answers with the most votes."""
-    total, size = 0.0, len(table.vocabulary)
-    step = max(1, _CELLS_AT_ONCE // table.answer[0].size)
-    for start in range(0, len(table.items), step):
-        answer, score = table.answer[start : start + step], table.score[start : start + step]
-        voted = answer != NO_ANSWER
-        item = np.nonzero(voted)[0]
-        _, choice, votes = np.unique(
-            item * size + answer[voted], return_inverse=True, return_counts=True
-        )
-        most = np.zeros(len(answer), int)
-        np.maximum.at(most, item, votes[choice])
-        leads = votes[choice] == most[item]
+    total, size, width = 0.0, len(table.vocabulary) + 1, table.answer[0].size
+    answers, scores = (cells.reshape(-1, width) for cells in (table.answer, table.score))
+    step = max(1, _CELLS_AT_ONCE // width)
+    for start in range(0, len(answers), step):
+        answer, score = answers[start : start + step].T.copy(), scores[start : start + step].T
+        choice = (np.arange(answer.shape[1]) * size - NO_ANSWER + answer).ravel()
+        if size > 4 * width:  # Most pairs of an item and an answer do not occur.
+            choice = np.unique(choice, return_inverse=True)[1]
+        votes = np.bincount(choice)[choice].reshape(answer.shape) * (answer != NO_ANSWER)
+        leads = votes == votes.max(0).clip(1)
         # Tied answers have equally many rows, so a mean over those rows splits the tie evenly.
-        total += float((score[voted][leads] / np.bincount(item[leads])[item[leads]]).sum())
+        total += float(((leads * score).sum(0, float) / leads.sum(0).clip(1)).sum())
     return total

@@ -172,3 +172,19 @@ def test_seeds_differ_in_their_first_weights_and_their_order_of_items():
     kernels = jax.tree.leaves(result.trials["dqn"].policy.policy.weights)[1]
     for drawn in (kernels, result.splits.train):
         assert len(np.unique(drawn.reshape(20, -1), axis=0)) == 20
+
+
+@pytest.mark.parametrize(
+    "agents, items, options, kept",
+    [
+        (9, 1000, {"confidence": True}, 3),
+        (9, 1000, {"samples": 2}, 3),
+        (9, 1000, {}, 4),
+        (5, 1000, {"confidence": True}, 5),
+        (9, 3000, {"confidence": True}, 5),
+    ],
+)
+def test_the_shortlist_is_sized_to_the_table(agents, items, options, kept):
+    table = Items.of(synthetic([0.7] * agents, items=items, **options))
+    assert DQN().shared_stage(table).agents == kept
+    assert DQN(max_agents=agents).shared_stage(table).agents == agents

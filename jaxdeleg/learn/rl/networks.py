@@ -50,7 +50,7 @@ class QNetwork(nn.Module):
         return values * (self.output_scale or 1.0)
 
     def init_at_once(self, key: PRNGKeyArray, features: Float[Array, " feature"]) -> Any:
-        """Does as `init`, with uniform weights of the same variance, and all from one quick draw."""
+        """Does as `init`, with uniform weights of the same variance, all from one quick draw."""
         shapes = jax.eval_shape(self.init, key, features)
         layers = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes["params"])
         count = len(self.hidden) + (not self.output_scale)

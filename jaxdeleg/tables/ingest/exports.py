@@ -132,9 +132,10 @@ def as_export(sheet: Sheet, options: Options) -> tuple[Sheet, Options]:
 
 
 def _fits(export: Export, sheet: Sheet) -> bool:
+    if not all(sign in sheet for sign in export.signs.split()):
+        return False
     above = sheet.path.absolute().parent.parent.name if sheet.path else ""
-    is_placed = not export.within or above in export.within
-    return is_placed and all(sign in sheet for sign in export.signs.split())
+    return not export.within or above in export.within
 
 
 def _expanded(names: str, sheet: Sheet) -> list[str]:

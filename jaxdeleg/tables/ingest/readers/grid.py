@@ -27,8 +27,13 @@ def find_header(rows: Sequence[Sequence[object]], known: Collection[str]) -> tup
     That is the first row, as wide as the usual one, with a known name in it. A title or a line
     such as "Model:, all" above it is narrower, or has fewer names than the row that follows.
     """
-    filled = [sum(bool(str(cell).strip()) for cell in row) for row in rows]
-    names = [len({key(cell) for cell in {*row} if len(str(cell)) < 100} & {*known}) for row in rows]
+    known, longest = set(known), max(map(len, rows), default=0)
+    filled, names = [], []
+    for row in rows:
+        filled.append(sum(bool(str(cell).strip()) for cell in row))
+        names.append(len({key(cell) for cell in {*row} if len(str(cell)) < 100} & known))
+        if len(names) == 1 and names[0] > 1 and 2 * filled[0] > longest:
+            break  # No later row can score more.
     widest = max(filled, default=0)
     scores = [
         (min(count, 2), width if count == 1 else count and 2 * width > widest, width > 1, width > 0)
