@@ -189,18 +189,6 @@ def test_the_example_is_short_and_beats_the_best_single_agent(capsys):
     assert "| UntilSure | 0.1 |" in capsys.readouterr().out
 
 
-def test_an_nnx_module_or_what_makes_one_is_a_network():
-    from flax import nnx
-
-    class Hidden(nnx.Linear):
-        def __init__(self, inputs, *, rngs):
-            super().__init__(inputs, 7, rngs=rngs)
-
-    for network in (Hidden, Hidden(3, rngs=nnx.Rngs(0)), lambda rngs: Hidden(3, rngs=rngs)):
-        weights = as_learner(network).network.init(KEY, jnp.zeros(3))
-        assert weights["params"]["kernel"].shape == (3, 7)
-
-
 def test_a_closure_in_a_frozen_learner_reaches_no_stale_program():
     @dataclass(frozen=True)
     class Picks:

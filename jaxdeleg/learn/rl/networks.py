@@ -1,6 +1,7 @@
 """The Q-network, an ensemble of them, and the adapter for a user's Flax NNX module."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -103,9 +104,8 @@ def as_linen(module: Any) -> nn.Module:
     """
     if isinstance(module, nn.Module):
         return module
-    from flax import nnx  # Slow to import, and seldom needed.
-
-    if isinstance(module, nnx.Module):
+    nnx = sys.modules.get("flax.nnx")  # It is slow to import, and loaded if the user has a module.
+    if nnx and isinstance(module, nnx.Module):
         return FromNNX(partial(_copy_of, *nnx.split(nnx.clone(module))))
     if not (_accepts(module, rngs=None) or _accepts(module, 1, rngs=None)):
         raise InputError(
