@@ -15,10 +15,10 @@ from benchmarks.inputs import real
 from jaxdeleg.diagnostics.subsample import scored_items
 
 
-def load(data, spec):
+def load(data, spec, draw):
     name, _, items = spec.partition(":")
     table = jd.load() if name == "built-in" else real(data, name)
-    return scored_items(table, int(items)) if items else table
+    return scored_items(table, int(items), draw) if items else table
 
 
 def points(utility):
@@ -41,11 +41,12 @@ def main():
     parser.add_argument("tables", nargs="+")
     parser.add_argument("--policies", help="names with commas, dqn among them")
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--draw", type=int, default=0, help="the seed of the samples")
     options = parser.parse_args()
     policies = options.policies and options.policies.split(",")
     print("| Table | DQN | Cascade | Best baseline | Fallbacks |\n|---|---|---|---|---|")
     for spec in options.tables:
-        result = jd.sweep(load(options.data, spec), policies, seeds=options.seeds)
+        result = jd.sweep(load(options.data, spec, options.draw), policies, seeds=options.seeds)
         print(row(spec, result), flush=True)
 
 
