@@ -8,7 +8,7 @@ import math
 import re
 import uuid
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import jax
@@ -45,6 +45,18 @@ def outside_jax_cache() -> AbstractContextManager[Any]:
         return persistent_cache_min_compile_time_secs(math.inf)
     except (ImportError, TypeError):
         return nullcontext()
+
+
+def release_traces() -> None:
+    """Lets the programs that were lowered with `keep_unused` be freed once nothing else holds them.
+
+    JAX 0.12 stores such a trace in a weak cache as the value of its own key. That would keep its
+    machine code for good, and have later traces read its old copies of a user's NumPy arrays.
+    """
+    with suppress(ImportError, AttributeError):
+        from jax._src.interpreters.pxla import _dce_jaxpr
+
+        _dce_jaxpr.cache_clear()
 
 
 def serialise(compiled: jax.stages.Compiled) -> bytes:

@@ -73,6 +73,7 @@ class Program:
             traced = trace(stage, devices, types, to_keep=self._entry is not None)
             self.result_types = _types_of(traced.out_info)
             self._lowered: Any = lower_safely(traced)
+            executables.release_traces()
             self._options = xla.options_for(traced)
         self.seconds = time.perf_counter() - start
 

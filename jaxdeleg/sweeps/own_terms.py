@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 
 from jaxdeleg.checks import check_array, check_count, check_number
 from jaxdeleg.env import Action, EnvParams, Items, Verdict, reset, step, utility_of
@@ -44,15 +45,16 @@ class FrozenHook:
         types = structure, *((jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
         if types not in self._traces:
             self._traces[types] = self._trace(arguments)
-        jaxpr, constants, result = self._traces[types]
-        return result.unflatten(jax.core.eval_jaxpr(jaxpr, constants, *leaves))
+        traced, result = self._traces[types]
+        return result.unflatten(jaxpr_as_fun(traced)(*leaves))
 
-    def _trace(self, arguments: tuple[Any, ...]) -> tuple[Any, list[Any], Any]:
+    def _trace(self, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
         # The lambda is new each time, so JAX has no trace of it from an earlier sweep.
         trace = jax.make_jaxpr(lambda *given: self.__wrapped__(*given), return_shape=True)
         closed, result = trace(*arguments)
         constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
-        return closed.jaxpr, constants, jax.tree.structure(result)
+        # JAX hands out its first copy of a NumPy array for as long as anything holds that copy.
+        return closed.replace(consts=constants), jax.tree.structure(result)
 
 
 def checked_terms(params: Any, table: AnswerTable, **hooks: Any) -> dict[str, Any]:
