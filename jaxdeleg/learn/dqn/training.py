@@ -23,8 +23,11 @@ from jaxdeleg.numerics.draws import quick_keys
 from jaxdeleg.policies import Shortlisted
 from jaxdeleg.policies.judged_pool import JudgedPool
 from jaxdeleg.policies.panel import SoloRecord
+from jaxdeleg.tables.padding import padded_size
 
 TIE = 1e-5
+LARGE_TABLE, EFFORT_IF_LARGE = padded_size(20_000), 4
+"""On more items the judge is so exact that the network's errors cost most, so it trains longer."""
 MOST_EFFORT, ITEMS_PER_EFFORT = 4, 3000
 """Less is known of the gains in a user's own reward, so they get more and wider rounds, and more
 items for selection. That grows with the table, as long training learns a small one by heart."""
@@ -135,10 +138,9 @@ def settle(
 
 
 def _sized_for(learner: Recipe, items: Items, params: EnvParams) -> Recipe:
-    """Returns the learner with the amount of work that suits a graph or a user's own reward."""
-    if items.schema.graph is None and params.reward is None:
-        return learner
+    """Returns the learner with the amount of work that suits the table and the reward."""
     loop, played = learner.loop, learner.selection_items
+    length = EFFORT_IF_LARGE if learner.gains and len(items) > LARGE_TABLE else 1
     if items.schema.graph is not None:
         affordable = max(GRAPH_WORK // (items.num_agents + 1), LEAST_LOOKAHEAD)
         loop = loop.replace(lookahead=min(loop.lookahead, affordable))
@@ -147,12 +149,11 @@ def _sized_for(learner: Recipe, items: Items, params: EnvParams) -> Recipe:
         width = min(max(len(items) // ITEMS_PER_EFFORT, 1), MOST_EFFORT)
         length, played = max(width, 2), played * width
         loop = loop.replace(
-            updates=loop.updates * length,
-            snapshot_every=loop.snapshot_every * length,
             environments=loop.environments * width,
             batch=loop.batch * min(width, 2),
             capacity=loop.capacity * length * width,
         )
+    loop = loop.replace(updates=loop.updates * length, snapshot_every=loop.snapshot_every * length)
     return learner.replace(loop=loop, selection_items=played)
 
 
