@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks import cases, page
+from benchmarks.cases import sweeps
 from benchmarks.harness import CASES, measure
 
 
@@ -31,8 +32,11 @@ def main():
     parser.add_argument("data", type=Path, help="a folder with a folder for each table")
     parser.add_argument("--only", nargs="+", metavar="TEXT", help="rows or areas with such a name")
     parser.add_argument("--repeats", type=int, default=1, help="show the median of so many runs")
-    parser.add_argument("--write", action="store_true", help=f"renew the rows of {page.PATH.name}")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--write", action="store_true", help=f"renew the rows of {page.PATH.name}")
+    either.add_argument("--seeds", type=int, default=sweeps.SEEDS, help="of the rows against rejax")
     options = parser.parse_args()
+    sweeps.SEEDS = options.seeds
     for module in pkgutil.iter_modules(cases.__path__):
         import_module(f"{cases.__name__}.{module.name}")
 

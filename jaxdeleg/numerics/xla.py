@@ -28,6 +28,8 @@ QUICK_COMPILE: dict[str, Any] = {
 OLD_GENERATOR = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_multi_thread_eigen": False}
 """The older code generator compiles faster. The second option has small matrix products written
 out as code, which only that generator does well. So they are taken together or not at all."""
+QUICK_ON_GPU = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+"""Otherwise XLA compiles and times many kernels for each matrix product, though all are small."""
 AGAINST_STORED = "cse_barrier_expander", "small-while-loop-hoisting"
 """One pass undoes `stored`, and the other cannot compile it. That one makes scatters several times
 as fast, so both stay on in a program that stores nothing."""
@@ -90,16 +92,22 @@ def options_for(traced: jax.stages.Traced) -> dict[str, Any]:
 @cache
 def compiler_options(heed_stored: bool = False, is_small: bool = False) -> dict[str, Any]:
     """Returns those of the quick settings that apply to this device and this release of XLA."""
+    if TUNED and jax.default_backend() == "gpu":
+        return _accepted(QUICK_ON_GPU)
     if not TUNED or jax.default_backend() != "cpu":
         return {}
     passes = ",".join([QUICK_COMPILE["xla_disable_hlo_passes"], *AGAINST_STORED * heed_stored])
     wanted = QUICK_COMPILE | {"xla_disable_hlo_passes": passes}
     if is_small:
         wanted["xla_cpu_parallel_codegen_split_count"] = 1
-    for options in (wanted | OLD_GENERATOR, wanted):
-        if _are_accepted(options):
-            return options
-    return {name: value for name, value in wanted.items() if _are_accepted({name: value})}
+    return wanted | OLD_GENERATOR if _are_accepted(wanted | OLD_GENERATOR) else _accepted(wanted)
+
+
+def _accepted(options: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options without those that this release of XLA does not know."""
+    if _are_accepted(options):
+        return options
+    return {name: value for name, value in options.items() if _are_accepted({name: value})}
 
 
 def _are_accepted(options: dict[str, Any]) -> bool:

@@ -176,12 +176,15 @@ def _joined(job: Job, chunks: Sequence[Chunk], types: Any, ledger: Ledger) -> An
     """Returns a job's chunks as one result, with the rows in order."""
     wanted, structure = jax.tree.flatten(types)
     form = [(leaf.shape[1:], leaf.dtype.itemsize) for leaf in wanted]
+    if any([(leaf.shape[1:], leaf.itemsize) for leaf in each.leaves] != form for each in chunks):
+        raise InputError(
+            f"{ledger.folder}: the code of {quoted(job.name)} has changed since it was saved"
+        )
+    if np.array_equal(chunks[0].rows, np.arange(job.rows)):  # As is usual on a GPU.
+        pairs = zip(chunks[0].leaves, wanted, strict=True)
+        return jax.tree.unflatten(structure, [part.view(leaf.dtype) for part, leaf in pairs])
     leaves = [np.empty((job.rows, *leaf.shape[1:]), leaf.dtype) for leaf in wanted]
     for chunk in chunks:
-        if [(leaf.shape[1:], leaf.itemsize) for leaf in chunk.leaves] != form:
-            raise InputError(
-                f"{ledger.folder}: the code of {quoted(job.name)} has changed since it was saved"
-            )
         for whole, part in zip(leaves, chunk.leaves, strict=True):
             whole[chunk.rows] = part.view(whole.dtype)
         chunk.leaves.clear()  # Or all results would be in memory twice.

@@ -197,8 +197,8 @@ def test_a_closure_in_a_frozen_learner_reaches_no_stale_program():
         def fit(self, train, validation, params, key):
             return Ask(self.pick()), {}
 
-    agents = [0]
-    learner = Picks(lambda: agents[0])
+    merit = np.array([1.0, 0, 0])  # JAX keeps a copy in single precision.
+    learner = Picks(lambda: jnp.asarray(merit).argmax())
     assert_asks_only(sweep([learner]), "Picks", 0)
-    agents[0] = 2
+    merit[2] = 2
     assert_asks_only(sweep([learner]), "Picks", 2)
