@@ -1,6 +1,6 @@
 """Measures the verdict on public tables, checks it on items that it never saw, and runs BARGAIN.
 
-    python -m benchmarks.savings DATA [--tables NAME ...] [--policies NAME,...]
+    python -m benchmarks.savings DATA [--tables NAME ...] [--policies NAME,...] [--splits N]
 
 A table with `@AGENT` after its name is run without labels, at 90% and 95% agreement with that
 agent. The verdict makes fits of its own, so the sweeps take one seed.
@@ -24,19 +24,30 @@ TABLES = (
 BARGAIN_SEEDS = 10
 
 
+def margins(name, reference):
+    """Returns the margins to try, each by the name of its row."""
+    if not reference:
+        return {name: 0.01}
+    return {f"{name}, {1 - margin:.0%} agreement": margin for margin in (0.1, 0.05)}
+
+
+def said_and_did(table, reference, policies, margin, seed=0):
+    """Returns the verdict on two thirds of the items, and what its policy does on the rest."""
+    *known, new = folds(table, 3, seed)
+    part = table.take(np.sort(np.concatenate(known)))
+    said = jd.sweep(part, policies, seeds=1, reference=reference).savings(margin=margin)
+    policy = LivePolicy.of(said.choice)
+    return said, jd.report.evaluate(policy, table.take(new), said.baseline, margin, reference)
+
+
 def rows(name, table, reference, policies):
-    """Yields the verdict on all items, that on two thirds, and what its policy does on the rest."""
-    *known, new = folds(table, 3)
-    whole, part = (
-        jd.sweep(items, policies, seeds=1, reference=reference)
-        for items in (table, table.take(np.sort(np.concatenate(known))))
-    )
-    for margin in (0.1, 0.05) if reference else (0.01,):
-        full, said = whole.savings(margin=margin), part.savings(margin=margin)
-        policy = LivePolicy.of(said.choice)
-        did = jd.report.evaluate(policy, table.take(new), said.baseline, margin, reference)
+    """Yields the verdict on all items, beside what one split said and did."""
+    whole = jd.sweep(table, policies, seeds=1, reference=reference)
+    for title, margin in margins(name, reference).items():
+        full = whole.savings(margin=margin)
+        said, did = said_and_did(table, reference, policies, margin)
         yield [
-            name + f", {1 - margin:.0%} agreement" * bool(reference),
+            title,
             f"{percent(full.saving)}, {points(full.difference)}",
             full.parts[0][0].family,
             f"{percent(said.saving)}, {points(said.difference)} "
@@ -44,6 +55,15 @@ def rows(name, table, reference, policies):
             f"{percent(did.saving)}, {points(did.difference)} ({points(did.difference_low)} to "
             f"{points(did.difference_high)})",
         ]
+
+
+def mean_rows(name, table, reference, policies, splits):
+    """Yields the means of what many splits said and did, and how many were shown to be broken."""
+    for title, margin in margins(name, reference).items():
+        pairs = [said_and_did(table, reference, policies, margin, seed) for seed in range(splits)]
+        means = np.mean([[(each.saving, each.difference) for each in pair] for pair in pairs], 0)
+        cells = [f"{percent(saving)}, {points(difference)}" for saving, difference in means]
+        yield [title, *cells, str(sum(did.status == "broken" for _, did in pairs))]
 
 
 def bargain(table, oracle, proxy, target, seed):
@@ -102,11 +122,16 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--tables", nargs="+", default=TABLES)
     parser.add_argument("--policies", help="names with commas; by default the usual ones")
+    parser.add_argument("--splits", type=int, help="show means over so many random thirds")
     options, tables = parser.parse_args(), []
     policies = options.policies and options.policies.split(",")
     for name, _, reference in (name.partition("@") for name in options.tables):
         table = jd.load() if name == "built-in" else real(options.data, name)
         tables.append((name, table, reference or None))
+    if options.splits:
+        lines = (row for table in tables for row in mean_rows(*table, policies, options.splits))
+        show(["Table", "Said on two thirds", "Did on the other third", "Broken"], lines)
+        return
     show(
         ["Table", "On all items", "Learner", "Said on two thirds", "Did on the other third"],
         (row for table in tables for row in rows(*table, policies)),

@@ -78,9 +78,9 @@ def splitter(table: AnswerTable) -> Callable[[int], Split]:
     return deal
 
 
-def folds(table: AnswerTable, count: int) -> list[Int[np.ndarray, " item"]]:
+def folds(table: AnswerTable, count: int, seed: int = 0) -> list[Int[np.ndarray, " item"]]:
     """Deals the scored items into folds of about one size, shuffled and by whole families."""
-    random = np.random.default_rng(count)
+    random = np.random.default_rng(count + seed)
     scored = random.permutation(np.flatnonzero(table.scored))
     _, family, sizes = np.unique(table.family[scored], return_inverse=True, return_counts=True)
     largest_first = np.lexsort((random.random(len(sizes)), -sizes))
