@@ -10,71 +10,16 @@ from scipy.linalg import block_diag
 from scipy.optimize import linprog
 from scipy.special import chdtri, expit, logit, softmax, xlogy
 
-import jaxdeleg as jd
 from benchmarks.harness import Work, case, simulation
 from benchmarks.inputs import command
 from jaxdeleg import games, incentives
 from jaxdeleg.games.equilibria.multiplier_search import PENALTY, REACH
 from jaxdeleg.games.mechanisms import IncentiveProblem
 from jaxdeleg.incentives.hidden_actions import MARGINS, query_plan
-from jaxdeleg.tables.splits import split
 
 LOOP, HIGHS = "NumPy loop", "NumPy loop with HiGHS"
 ROUNDS = {"2,000 rounds": 2_000, "20,000 rounds": 20_000}
 LIES = [np.eye(2)[:, each] for each in itertools.product(range(2), repeat=2)]
-
-
-@case("contract", {"FER+, 4 agents": None, "MMLU-Pro, 10 agents": "pool10.csv"}, peer=HIGHS)
-def contract(data, pool):
-    folder = data / ("mmlu_pro" if pool else "frugalml_ferplus")
-    table = jd.load(folder, agents=pool and folder / pool)
-    angles = (np.arange(16) + 0.5) * np.pi / 8
-    circle = np.c_[np.cos(angles), np.sin(angles)] / np.cos(np.pi / 16)
-
-    def options(items, guess):
-        """Each option's right, no answer and cost on each item, and the item's weight."""
-        there = np.c_[table.available[items, :, 0], np.ones((len(items), 2))]
-        cells = np.zeros((*there.shape, 3))
-        columns = table.score, (table.answer < 0) & table.available, table.cost
-        cells[:, :-2] = np.stack([each[items, :, 0] for each in columns], -1)
-        cells[:, -2, 0], cells[:, -1, 1] = table.label[items] == guess, 1
-        weights = (there / there.sum(0))[..., None]
-        means = (weights * cells).sum(0)
-        return means, weights * (cells - means), weights.max((0, 2))
-
-    def chances(shares):
-        return np.stack([shares[..., 0], 1 - shares[..., :2].sum(-1), shares[..., 1]], -1)
-
-    def one_seed(seed):
-        parts = split(table, seed)
-        rest = np.r_[parts.train, parts.validation]
-        guess = np.bincount(table.label[rest]).argmax()
-        (means, pulls, step), (test, *_) = options(rest, guess), options(parts.test, guess)
-        rules = {}
-        for target in range(len(means)):
-            apart = (pulls - pulls[:, [target]]).transpose(1, 0, 2)
-            errors = apart.mT @ apart + 1e-20 * np.eye(3)
-            errors[:, 0, 0] += np.maximum(step, step[target]) ** 2
-            spread = circle @ np.linalg.cholesky(errors[:, :2, :2]).mT
-            extra = means[:, 2] - means[target, 2]
-            for margin in 0, 3:
-                width = margin * ~np.isclose(extra, 0, atol=1e-12)
-                rivals = chances(means[:, None, :2] + width[:, None, None] * spread)
-                bounds = np.repeat(extra - width * errors[:, 2, 2] ** 0.5, 16)
-                own = chances(means[target])
-                scale = means[:, 2].max()
-                found = linprog(own, rivals.reshape(-1, 3) - own, bounds / scale)
-                rules[target, margin] = found.x * scale if found.success else None
-        wanted = means[:-2, 0].argmax()
-        profit = chances(test) @ rules[wanted, 3] - test[:, 2]
-        return profit[wanted] + test[wanted, 2], rules[wanted, 3]
-
-    def agree(result, found):
-        pay, rules = zip(*found, strict=True)
-        np.testing.assert_allclose(list(result.payments.values()), rules[0], 1e-4, 1e-12)
-        np.testing.assert_allclose(result.held_out.pay.mean, np.mean(pay), 0.1)
-
-    return Work(lambda: jd.contract(table), lambda: list(map(one_seed, range(4))), agree, 4 / 20)
 
 
 @case("contract learner", ROUNDS, peer=LOOP)
