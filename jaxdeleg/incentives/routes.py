@@ -12,8 +12,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.incentives.efforts import FREE_OPTIONS, Efforts
 from jaxdeleg.numerics.array_api import shares
+from jaxdeleg.numerics.batching import by_chunks, chunk_at
 from jaxdeleg.numerics.linear import solve_or_zero
 from jaxdeleg.numerics.solving import matmul
+from jaxdeleg.numerics.xla import stored
 from jaxdeleg.tables.arrays import Items
 from jaxdeleg.tables.table import NO_ANSWER
 
@@ -23,6 +25,8 @@ LEVELS = np.array([0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9])
 """The quantiles of a signal that are tried as its threshold."""
 MIN_ITEMS = 30
 """A route needs its agents' rows on this many items, or on half of all."""
+ROUTES_AT_ONCE = 4
+"""So many routes share one reading of the options' influences, and still fit the cache."""
 BLANK = -1.0
 """The signal of a reply without an answer, or of one that its witness contradicts."""
 
@@ -80,7 +84,7 @@ class Routes(struct.PyTreeNode):
         count = len(agents)
         options = jnp.append(agents, items.num_agents + jnp.arange(len(FREE_OPTIONS)))
         weights = None if items.features is None else _ridge_by_half(items.features, efforts)
-        forecast = _forecast(weights, items, efforts, held_out=False)
+        replies = _Replies.of(items, _forecast(weights, items, efforts, held_out=False))
 
         def family(signal: Signal, starts: list[tuple[int, int]], levels: np.ndarray) -> Route:
             """Joins each first agent and witness to every other option, at each threshold."""
@@ -89,9 +93,8 @@ class Routes(struct.PyTreeNode):
             route = Route(jnp.full(len(rows), signal.value), first, witness, second, 0.0 * first)
 
             def quantiles(route: Route) -> Array:
-                values = _signal(route, items, forecast)[:, 0]
-                values = jnp.where(items.available[:, route.first, 0], values, jnp.nan)
-                return jnp.nanquantile(values, levels, method="lower")
+                values = jnp.where(replies.available[route.first], replies.signal(route), jnp.nan)
+                return jnp.nanquantile(values[0], levels, method="lower")
 
             if not len(levels):
                 return route._replace(threshold=route.threshold + BLANK)
@@ -117,47 +120,72 @@ class Routes(struct.PyTreeNode):
             items: The items that `fit` was given, or new ones if `held_out`.
             efforts: The `Efforts` of the same items.
         """
-        forecast = _forecast(self.weights, items, efforts, held_out)
-        influences = efforts.influences()
+        replies = _Replies.of(items, _forecast(self.weights, items, efforts, held_out))
         blank = (items.answer == NO_ANSWER) & items.schema.has_answers
-        cells = jnp.stack([items.score, blank * (1 - items.score), items.cost], -1)
-        values, only_cost = efforts.values(), np.array([0, 0, 1])
+        cells = jnp.stack([items.score, blank * (1 - items.score), items.cost], 2)
+        by_option = cells, efforts.values()[..., None], efforts.present
+        cells, values, has_row = stored(jax.tree.map(_items_last, by_option))
+        influences = stored(efforts.influences().T)
+        squares, only_cost = (influences**2).sum(-1), np.array([0, 0, 1])[:, None, None]
 
         def play(route: Route) -> RouteFigures:
-            sampled = items.available[:, route.first] & items.available[:, route.witness]
-            present = sampled.any(-1) & efforts.present[:, route.second]
-            by_sample, by_item = (shares(mask.astype(cells.dtype)) for mask in (sampled, present))
-            passes = _signal(route, items, forecast) <= route.threshold
-            own = cells[:, route.first]
+            sampled = replies.available[route.first] & replies.available[route.witness]
+            counted = sampled & has_row[route.second]
+            passes, own = replies.signal(route) <= route.threshold, cells[route.first]
             wasted = own * only_cost * (route.signal != Signal.FEATURES)
-            found = jnp.where(passes[..., None], values[:, route.second, None] + wasted, own)
-            found += cells[:, route.witness] * only_cost * (route.signal == Signal.AGREEMENT)
-            found = (by_sample[..., None] * found).sum(1)
-            right, silent, cost = mean = matmul(by_item, found)
-            influence = by_item[:, None] * (found - mean)
-            shared = jnp.einsum("ik,iok->ok", influence, influences, precision="highest")
-            variance = (influence**2).sum(0) + (influences**2).sum(0) - 2 * shared
-            variance += by_item.max() ** 2 * np.array([1, 0, 0])  # As in `Efforts.errors`.
-            counted = sampled & present[:, None]
-            mixed = (passes & counted).any() & (~passes & counted).any()
+            found = jnp.where(passes, values[route.second] + wasted, own)
+            found += cells[route.witness] * only_cost * (route.signal == Signal.AGREEMENT)
+            by_sample = shares(counted.astype(cells.dtype), 0)
+            found = stored((by_sample * found).sum(1))
+            passed, kept = (_total((by_sample * side).sum(0)) for side in (passes, ~passes))
+            count = (passed + kept).round()
+            weight = 1 / jnp.maximum(count, 1)
+            right, silent, cost = mean = _total(found) * weight
+            influence = stored(weight * (found - counted.any(0) * mean[:, None]))
+            shared = jnp.einsum("ki,koi->ko", influence, influences, precision="highest")
+            variance = (_total(influence**2)[:, None] + squares - 2 * shared).T
+            variance += weight**2 * np.array([1, 0, 0])  # As in `Efforts.errors`.
             return RouteFigures(
                 probs=jnp.stack([right, 1 - right - silent, silent]),
                 cost=cost,
-                passed_on=matmul(by_item, (by_sample * passes).sum(1)),
+                passed_on=passed * weight,
                 errors=jnp.sqrt(jnp.maximum(variance, 0)),
-                usable=mixed & (present.sum() >= min(MIN_ITEMS, len(items) / 2)),
+                usable=(passed > 0) & (kept > 0) & (count >= min(MIN_ITEMS, len(items) / 2)),
             )
 
-        return jax.lax.map(play, self.routes)
+        size = len(self.routes.first)
+        chunk = min(size, ROUTES_AT_ONCE)
+        return by_chunks(lambda at: jax.vmap(play)(chunk_at(self.routes, at, chunk)), size, chunk)
 
 
-def _signal(route: Route, items: Items, forecast: Array) -> Float[Array, "item sample"]:
-    answer = items.answer[:, route.first]
-    blank = (answer == NO_ANSWER) & items.schema.has_answers
-    sure = 0.0 if items.confidence is None else items.confidence[:, route.first]
-    reply = jnp.where(blank | (answer != items.answer[:, route.witness]), BLANK, sure)
-    lead = forecast[:, route.first] - forecast[:, route.second]
-    return jnp.where(route.signal == Signal.FEATURES, lead[:, None], reply)
+class _Replies(NamedTuple):
+    """What signals are made of. Items come last, so that a route reads whole rows."""
+
+    available: Bool[Array, "agent sample item"]
+    answer: Int[Array, "agent sample item"]
+    confidence: Float[Array, "agent sample item"]
+    forecast: Float[Array, "option item"]
+
+    @classmethod
+    def of(cls, items: Items, forecast: Float[Array, "item option"]) -> Self:
+        blank = (items.answer == NO_ANSWER) & items.schema.has_answers
+        sure = jnp.where(blank, BLANK, 0.0 if items.confidence is None else items.confidence)
+        return stored(cls(*map(_items_last, (items.available, items.answer, sure, forecast))))
+
+    def signal(self, route: Route) -> Float[Array, "sample item"]:
+        agrees = self.answer[route.first] == self.answer[route.witness]
+        reply = jnp.where(agrees, self.confidence[route.first], BLANK)
+        lead = self.forecast[route.first] - self.forecast[route.second]
+        return jnp.where(route.signal == Signal.FEATURES, lead, reply)
+
+
+def _items_last(values: Array) -> Array:
+    return jnp.moveaxis(values, 0, -1)
+
+
+def _total(values: Float[Array, "*rows item"]) -> Float[Array, "*rows"]:
+    """Sums over items by a product, as XLA does not vectorise a sum of floats on a CPU."""
+    return matmul(values, jnp.ones(values.shape[-1], values.dtype))
 
 
 def _least_dominated(efforts: Efforts, agents: int) -> Int[Array, " kept"]:
