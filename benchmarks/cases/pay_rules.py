@@ -119,7 +119,8 @@ def rule(target, margin, alone, routed):
     if strict is not None:
         return strict
     shift[:, 0] = np.minimum(shift[:, 0], loss.clip(0) / 2)
-    return cheapest(own, np.r_[corners, (mixed + shift).clip(0)[loss >= TOLERANCE * differs]])
+    counts = loss > TOLERANCE * differs + 1e-8
+    return cheapest(own, np.r_[corners, (mixed + shift).clip(0)[counts]])
 
 
 def one_seed(table, seed):

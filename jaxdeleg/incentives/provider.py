@@ -190,7 +190,7 @@ def _differs(routes: RouteFigures, own_probs: Array, own_cost: Array) -> Bool[Ar
 def _tolerable(routes: RouteFigures, own_probs: Array, own_cost: Array) -> Bool[Array, " route"]:
     """No loss is tolerated at the same cost, as by withholding: any bonus deters that."""
     allowed = jnp.where(_same_cost(routes.cost, own_cost), 0, TOLERANCE)
-    return routes.probs[:, 0] > own_probs[0] - allowed
+    return routes.probs[:, 0] > own_probs[0] - allowed - gap_tolerance(own_probs)
 
 
 def _routes_at_their_best(
