@@ -64,10 +64,13 @@ def edges(train: Items) -> tuple[Projection | None, Items]:
     moments = einsum("if,pia->pfa", inputs, targets)
 
     inverse = 1 / (variation + jnp.array(PENALTIES)[:, None])
-    leverage = einsum("if,rf->ri", inputs**2, inverse)[:, None, :, None].clip(max=0.99)
+    leverage = einsum("if,rf->ri", inputs**2, inverse)[:, None, :, None]
     fitted = einsum("if,rpfa->rpia", inputs, inverse[:, None, :, None] * moments)
-    left_out = (fitted - leverage * targets) / (1 - leverage)
-    best = ((left_out - targets) ** 2).sum((2, 3)).argmin(0)
+    # An item is left out of the means too. Or, given enough features, the others would reveal it.
+    share = 1 / jnp.maximum(known.count, 2)
+    against_others = targets / (1 - share)
+    left_out = (fitted - leverage * against_others) / (1 - share - leverage).clip(1e-3)
+    best = ((left_out - against_others) ** 2).sum((2, 3)).argmin(0)
 
     to_log_odds = 1 / (log_odds_slope(accuracy) * known.mean(present).clip(0.05))
     weights = (inverse[best, :, None] * moments).sum(0) * to_log_odds

@@ -49,23 +49,35 @@ def test_routers_find_each_groups_specialist(name):
     assert result.results().accuracy[0] > 0.89  # Either agent alone has 0.625.
 
 
-def test_edges_are_ridge_regression_and_training_items_get_left_out_predictions():
+@pytest.mark.parametrize("width", [3, 80])
+def test_edges_are_ridge_regression_and_training_items_get_left_out_predictions(width):
     random = np.random.default_rng(0)
-    features = random.normal(size=(60, 3))
+    features = random.normal(size=(60, width))
     table = synthetic([0.5], items=60).with_features(features)
-    score = np.float32(features[:, 0] + random.normal(size=60) > 0)
+    score = np.float32(features[:, :20].sum(1) + random.normal(size=60) > 0)
     projection, items = compiled(edges)(Items.of(replace(table, score=score[:, None, None])))
-    x, y = (features - features.mean(0)) / features.std(0), score - score.mean()
+    standard = features / features.std(0)
 
     def ridge(rows, penalty):
-        return x @ np.linalg.solve(x[rows].T @ x[rows] + penalty * np.eye(3), x[rows].T @ y[rows])
+        x, y = standard - standard[rows].mean(0), score - score[rows].mean()
+        gram = x[rows].T @ x[rows] + penalty * np.eye(width)
+        return x @ np.linalg.solve(gram, x[rows].T @ y[rows])
 
     left_out = {p: [ridge(np.arange(60) != i, p)[i] for i in range(60)] for p in PENALTIES}
-    best = min(left_out, key=lambda penalty: ((left_out[penalty] - y) ** 2).sum())
+    surprise = score - (score.sum() - score) / 59
+    best = min(left_out, key=lambda penalty: ((left_out[penalty] - surprise) ** 2).sum())
+    assert best < PENALTIES[-1]
     np.testing.assert_allclose(items.features[:, 0] * score.var(), left_out[best], atol=1e-4)
     np.testing.assert_allclose(
         projection(features)[:, 0] * score.var(), ridge(..., best), atol=1e-4
     )
+
+
+def test_more_random_features_than_items_do_not_give_away_an_items_own_score():
+    features = np.random.default_rng(0).normal(size=(100, 300))
+    table = synthetic([0.6], items=100).with_features(features)
+    found = compiled(edges)(Items.of(table))[1].features[:, 0]
+    assert abs(np.corrcoef(found, table.score[:, 0, 0])[0, 1]) < 0.4
 
 
 def test_agent_routers_loss():
