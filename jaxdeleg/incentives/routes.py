@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdeleg.incentives.efforts import FREE_OPTIONS, Efforts
 from jaxdeleg.numerics.array_api import shares
-from jaxdeleg.numerics.batching import by_chunks, chunk_at
+from jaxdeleg.numerics.batching import map_chunks
 from jaxdeleg.numerics.linear import solve_or_zero
 from jaxdeleg.numerics.solving import matmul
 from jaxdeleg.numerics.xla import stored
@@ -153,9 +153,7 @@ class Routes(struct.PyTreeNode):
                 usable=(passed > 0) & (kept > 0) & (count >= min(MIN_ITEMS, len(items) / 2)),
             )
 
-        size = len(self.routes.first)
-        chunk = min(size, ROUTES_AT_ONCE)
-        return by_chunks(lambda at: jax.vmap(play)(chunk_at(self.routes, at, chunk)), size, chunk)
+        return map_chunks(jax.vmap(lambda *parts: play(Route(*parts))), ROUTES_AT_ONCE, self.routes)
 
 
 class _Replies(NamedTuple):

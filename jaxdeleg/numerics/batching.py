@@ -29,7 +29,7 @@ def in_chunks(kernel: Callable[..., Any], footprint: int) -> Callable[..., Any]:
 
     @custom_vmap
     def batched(*arrays: Array) -> Any:
-        return _run(kernel, chunk, arrays)
+        return map_chunks(kernel, chunk, arrays)
 
     @batched.def_vmap
     def merge_batch_axes(size: int, mapped: list[bool], *arrays: Array) -> tuple[Any, Any]:
@@ -76,7 +76,8 @@ def chunk_at(batch: Any, start: Array, chunk: int) -> Any:
     return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, chunk), batch)
 
 
-def _run(kernel: Callable[..., Any], chunk: int, arrays: tuple[Array, ...]) -> Any:
+def map_chunks(kernel: Callable[..., Any], chunk: int, arrays: tuple[Array, ...]) -> Any:
+    """Returns `kernel(*arrays)`, computed for at most `chunk` examples at a time."""
     size = len(arrays[0])
     if size > chunk:
         return by_chunks(lambda start: kernel(*chunk_at(arrays, start, chunk)), size, chunk)
